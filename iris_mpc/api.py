@@ -1,0 +1,95 @@
+"""What clients and parties say to each other over HTTPS, as JSON."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MAX_BATCH_SIZE = 1024
+MAX_REQUEST_ID_LEN = 36  # bytes of UTF-8
+MAX_REFERENCE_LEN = 128  # bytes of UTF-8
+MAX_EITHER_EYE_IDS = 256
+MAX_SERIAL_ID = 2**40
+
+Kind = Literal["enroll", "check", "verify", "update", "delete", "import"]
+Status = Literal["enrolled", "duplicate", "unique", "verified", "not_verified", "updated", "deleted", "rejected"]
+
+
+class Request(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One party's copy of a request. Only `left` and `right` differ between the three copies."""
+
+    kind: Kind
+    request_id: str
+    left: bytes | None = None
+    """This party's XOR part of the packed code, then of the packed mask: 16 x width bytes."""
+    right: bytes | None = None
+    binding: bytes = b""
+    """For writes, a 32-byte MAC of the content under a key that only the client has."""
+    serial_id: int | None = None
+    reference: str | None = None
+    """On `enroll` and `import`, stored with the person. Otherwise it names the target in place of `serial_id`."""
+    either_eye_serial_ids: tuple[int, ...] = ()
+    iris_code_version: str | None = None
+
+
+class Submission(Struct, frozen=True, forbid_unknown_fields=True):
+    """Requests that run in this order."""
+
+    attempt: Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
+    """Random, the same at all three parties, and new whenever the bits are split anew."""
+    requests: Annotated[list[Request], Meta(min_length=1, max_length=MAX_BATCH_SIZE)]
+
+
+class Match(Struct, frozen=True):
+    serial_id: int
+    reference: str | None
+    mirrored: bool
+    eyes_compared: int
+
+
+class Result(Struct, frozen=True):
+    request_id: str
+    status: Status
+    serial_id: int | None = None
+    matched_serial_ids: list[int] = []
+    mirror_matched_serial_ids: list[int] = []
+    replayed: bool = False
+    error: str | None = None
+    matches: list[Match] = []
+    """The two lists of serial ids again, with details. After `verified`, the person verified."""
+
+
+class Results(Struct, frozen=True):
+    results: list[Result]
+
+
+class Problem(Struct, frozen=True):
+    """The body of every HTTP error."""
+
+    error: str
+
+
+class PartyStatus(Struct, frozen=True, kw_only=True):
+    party: int
+    ready: bool
+    reason: str | None = None
+    """Why the party is not ready."""
+    db_len: int = 0
+    batch_size: int = 0
+    """The size in force: the smallest that the three want."""
+    wanted_batch_size: int = 0
+    batch_size_source: str = ""
+    batch: int = 0
+    """The number of the last settled batch. Only batches that write are numbered."""
+    timeline: int = 0
+    queued: int = 0
+    progress: int = 0
+    """Grows whenever work advances, within a long batch too."""
+    device: str = ""
+    """The device in use, and why it was chosen."""
+    transport: str = ""
+    shards: int = 1
+    resident_share: float = 1.0
+    checkpoint_interval: int | None = None
+    """In batches; null until it has been tuned."""
+    refresh_left: int = 0
+    """Serial ids that a running refresh has yet to re-randomise."""

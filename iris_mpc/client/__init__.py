@@ -1,0 +1,1 @@
+"""The library with which programs talk to a cluster."""

@@ -1,0 +1,1 @@
+"""The arithmetic that one party does alone, on a CPU or a GPU."""

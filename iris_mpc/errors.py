@@ -1,0 +1,21 @@
+"""The errors that users see. Each message is one line that names the cause and holds no secret."""
+
+
+class IrisMpcError(Exception):
+    """The base of every expected failure."""
+
+
+class ConfigError(IrisMpcError):
+    """A wrong call, setting or configuration file."""
+
+
+class TemplateError(IrisMpcError, ValueError):
+    """A template or request that cannot be used."""
+
+
+class UnreachableError(IrisMpcError):
+    """The cluster made no progress in time."""
+
+
+class LinkError(IrisMpcError):
+    """A peer is gone, silent or sent something that fails authentication. It ends the epoch."""

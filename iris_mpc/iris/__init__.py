@@ -1,0 +1,1 @@
+"""Templates in the clear: their format, the match rule and synthetic people."""

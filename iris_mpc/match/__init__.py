@@ -1,0 +1,1 @@
+"""Iris matching on shares: admission, spectra, the screen and the verdict."""

@@ -1,0 +1,1 @@
+"""Three-party building blocks on secret shares."""

@@ -1,0 +1,1 @@
+"""Links between the three parties, and how they meet."""

@@ -1,0 +1,124 @@
+"""The link between one party and its two peers, whatever carries it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from iris_mpc.compute.backend import Array, Backend
+from iris_mpc.errors import LinkError
+
+T = TypeVar("T")
+
+MAX_LANES = 64
+MAX_MESSAGE_BYTES = 1 << 28
+_HEAD_BYTES = 512  # a length and the start of the message, so that a short one takes a single round
+
+
+class Link(ABC):
+    """All three parties make the same calls in the same order. Every failure is a LinkError, and final."""
+
+    def __init__(self, party: int, backend: Backend, bytes_sent: dict[int, int] | None = None) -> None:
+        self.party, self.backend = party, backend
+        self.next, self.prev = (party + 1) % 3, (party - 1) % 3
+        self.peers = (self.next, self.prev)
+        self.bytes_sent = bytes_sent or dict.fromkeys(self.peers, 0)  # by peer, with framing and tags, of all lanes
+
+    @abstractmethod
+    def exchange(self, send: Mapping[int, Array], receive: Mapping[int, int]) -> dict[int, Array]:
+        """One round: sends flat uint8 arrays, and receives so many bytes, by peer.
+
+        A party with nothing to send or receive still calls. Neither side may write to an array afterwards.
+        What arrives may not have been authenticated yet: see `authenticate` and `confirm`.
+        """
+
+    @abstractmethod
+    def authenticate(self) -> None:
+        """Raises unless all that this lane has received is what its peers sent."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Ends the link and all its lanes, here and at the peers. Any thread may call it, more than once."""
+
+    @abstractmethod
+    def _open_lanes(self, count: int) -> Sequence["Link"]: ...
+
+    def _leave(self) -> None:  # noqa: B027
+        """Called on a lane that will make no further round."""
+
+    def confirm(self) -> None:
+        """Returns once all three have authenticated what they received. It precedes every opening and commit."""
+        self.authenticate()
+        self.gather(b"\1")
+
+    def gather(self, buffer: bytes) -> list[bytes]:
+        """The three parties' buffers, which have one size, authenticated. One round."""
+        received = self._swap(dict.fromkeys(self.peers, buffer), dict.fromkeys(self.peers, len(buffer)))
+        return [received.get(party, buffer) for party in range(3)]
+
+    def tell(self, messages: Mapping[int, bytes]) -> dict[int, bytes]:
+        """Sends each peer its message of any size (empty if absent), and returns theirs, authenticated.
+
+        One round if every message is short, and otherwise two.
+        """
+        room = _HEAD_BYTES - 5
+        bodies = {peer: messages.get(peer, b"") for peer in self.peers}
+        more = any(len(body) > room for body in bodies.values())
+        heads = self._swap(
+            {p: (bytes([more]) + len(b).to_bytes(4) + b[:room]).ljust(_HEAD_BYTES, b"\0") for p, b in bodies.items()},
+            dict.fromkeys(self.peers, _HEAD_BYTES),
+        )
+        sizes = {peer: int.from_bytes(head[1:5]) for peer, head in heads.items()}
+        if max(sizes.values()) > MAX_MESSAGE_BYTES:
+            raise LinkError(f"a peer announced a message of more than {MAX_MESSAGE_BYTES} bytes")
+        tails = {}
+        if more or any(head[0] for head in heads.values()):
+            tails = self._swap(
+                {peer: body[room:] for peer, body in bodies.items() if len(body) > room},
+                {peer: size - room for peer, size in sizes.items() if size > room},
+            )
+        return {peer: head[5 : 5 + sizes[peer]] + tails.get(peer, b"") for peer, head in heads.items()}
+
+    def in_lanes(self, count: int, work: Callable[[int, "Link"], T]) -> list[T]:
+        """Runs `work(i, lane)` in `count` threads, each with an independent link. A failure closes this link."""
+        if count == 1:
+            return [work(0, self)]
+
+        def run(index: int, lane: Link) -> T:
+            try:
+                with self.backend.lane():
+                    result = work(index, lane)
+                    lane.authenticate()
+                    return result
+            finally:
+                lane._leave()
+
+        self.backend.synchronize()
+        with ThreadPoolExecutor(count, "lane") as pool:
+            futures = [pool.submit(run, index, lane) for index, lane in enumerate(self._open_lanes(count))]
+            try:
+                for future in as_completed(futures):
+                    future.result()
+            except BaseException:
+                self.close()
+                raise
+        return [future.result() for future in futures]
+
+    def _swap(self, send: Mapping[int, bytes], receive: Mapping[int, int]) -> dict[int, bytes]:
+        arrays = {peer: self.backend.to_device(np.frombuffer(data, np.uint8)) for peer, data in send.items()}
+        received = self.exchange(arrays, receive)
+        self.authenticate()
+        return {peer: self.backend.to_host(array).tobytes() for peer, array in received.items()}
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """What a meeting of the three yields."""
+
+    id: bytes  # public, fresh, and the same at all three
+    link: Link
+    transport: str
+    keys: Mapping[int, bytes] = field(repr=False)  # by peer: a fresh 32-byte key that the third party never sees

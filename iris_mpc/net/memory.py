@@ -1,0 +1,103 @@
+"""Three parties as threads of one process, for tests and benchmarks."""
+
+import secrets
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from iris_mpc.compute.backend import Array, Backend
+from iris_mpc.errors import LinkError
+from iris_mpc.net.link import Epoch, Link
+
+T = TypeVar("T")
+
+
+class Exchange:
+    """The mailboxes between the three, by (lane, sender, receiver)."""
+
+    def __init__(self, timeout_s: float = 600) -> None:
+        self._timeout_s = timeout_s
+        self._changed = threading.Condition()
+        self._boxes: defaultdict[tuple[int, int, int], deque[Array]] = defaultdict(deque)
+        self._closed = False
+
+    def put(self, lane: int, sender: int, receiver: int, data: Array) -> None:
+        with self._changed:
+            if self._closed:
+                raise LinkError("the link was closed")
+            self._boxes[lane, sender, receiver].append(data)
+            self._changed.notify_all()
+
+    def take(self, lane: int, sender: int, receiver: int) -> Array:
+        with self._changed:
+            box = self._boxes[lane, sender, receiver]
+            self._changed.wait_for(lambda: box or self._closed, self._timeout_s)
+            if not box:
+                raise LinkError(f"party {sender} is gone or silent")
+            return box.popleft()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+
+class MemoryLink(Link):
+    """Hands arrays over without a copy, so all three backends must use one device."""
+
+    def __init__(
+        self, party: int, backend: Backend, boxes: Exchange, lane: int = 0, bytes_sent: dict[int, int] | None = None
+    ) -> None:
+        super().__init__(party, backend, bytes_sent)
+        self._boxes, self._lane = boxes, lane
+
+    def exchange(self, send: Mapping[int, Array], receive: Mapping[int, int]) -> dict[int, Array]:
+        self.backend.synchronize()
+        for peer, data in send.items():
+            self.bytes_sent[peer] += data.nbytes
+            self._boxes.put(self._lane, self.party, peer, data)
+        received = {peer: self._boxes.take(self._lane, peer, self.party) for peer in receive}
+        if any(received[peer].nbytes != size for peer, size in receive.items()):
+            raise LinkError("a peer is out of step")
+        return received
+
+    def authenticate(self) -> None:
+        """Nothing left the process."""
+
+    def close(self) -> None:
+        self._boxes.close()
+
+    def _open_lanes(self, count: int) -> Sequence[Link]:
+        return [MemoryLink(self.party, self.backend, self._boxes, 1 + i, self.bytes_sent) for i in range(count)]
+
+
+def local_epochs(
+    backends: Sequence[Backend], boxes: Exchange | None = None, random: Callable[[int], bytes] = secrets.token_bytes
+) -> list[Epoch]:
+    """One epoch, as each of the three parties sees it."""
+    boxes, name, keys = boxes or Exchange(), random(16), [random(32) for _ in range(3)]
+    return [
+        Epoch(name, MemoryLink(i, backends[i], boxes), "memory", {(i + 1) % 3: keys[i], (i - 1) % 3: keys[i - 1]})
+        for i in range(3)
+    ]
+
+
+def run_parties(epochs: Sequence[Epoch], body: Callable[[Epoch], T]) -> list[T]:
+    """Runs `body` as each party at once. If one fails, its error is raised rather than the others' LinkError."""
+
+    def run(epoch: Epoch) -> T:
+        try:
+            with epoch.link.backend.lane():
+                return body(epoch)
+        except BaseException:
+            epoch.link.close()
+            raise
+
+    with ThreadPoolExecutor(3, "party") as pool:
+        futures = [pool.submit(run, epoch) for epoch in epochs]
+    errors = [error for future in futures if (error := future.exception())]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, LinkError))
+    return [future.result() for future in futures]

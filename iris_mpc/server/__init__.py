@@ -1,0 +1,1 @@
+"""One party: its settings, its API and the batch loop."""

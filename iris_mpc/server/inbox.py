@@ -40,7 +40,7 @@ class Inbox:
         self.wake()
 
     def withdraw(self, jobs: Iterable[Job], reason: str, for_good: bool = True) -> None:
-        """Takes unanswered jobs off the queue, and, if `for_good`, off the peers'. A running one may still take effect."""
+        """Takes jobs off the queue, and if `for_good` off the peers' too. A running one may still take effect."""
         for job in jobs:
             if self._remove(job):
                 if for_good:

@@ -1,0 +1,184 @@
+"""A party's settings, and how they are loaded. The docstrings here become docs/configuration.md."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    ByteSize,
+    Field,
+    PositiveInt,
+    PrivateAttr,
+    SecretStr,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from iris_mpc.api import MAX_BATCH_SIZE, Kind
+from iris_mpc.cluster import Cluster, read_toml, split_address
+from iris_mpc.iris.settings import MatchSettings, ScreenSettings, Section
+from iris_mpc.server.layers import PREFIX, Layers
+
+
+def _host_and_port(address: str) -> str:
+    split_address(address)
+    return address
+
+
+Right = Literal[Kind, "administer"]
+Address = Annotated[str, AfterValidator(_host_and_port)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+ClientName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
+TokenHash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+class ClientSettings(Section):
+    token_sha256: tuple[TokenHash, ...] = Field(min_length=1, repr=False)
+    """The SHA-256 of each token that this client may show to this party. List two during a rotation."""
+    rights: tuple[Right, ...]
+    """Any of enroll, check, verify, update, import, delete and administer."""
+    requests_per_hour: PositiveInt = 20_000_000
+    """The rate at which the client's budget refills."""
+    burst: PositiveInt = 200_000
+    """The most requests that the budget saves up."""
+
+
+class CheckpointSettings(Section):
+    interval: Literal["auto"] | PositiveInt = "auto"
+    """Batches between checkpoints. "auto" measures, and picks the smallest interval that `max_overhead` allows."""
+    max_overhead: float = Field(0.05, gt=0, le=1)
+    """The share of time that batches may stall for checkpoints when the interval is "auto"."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the settings were loaded from."""
+
+    file: Path
+    flags: Mapping[str, object]
+    cluster: Cluster
+    sources: Mapping[str, str]  # by dotted name; absent for a default
+    overridden: Mapping[str, Any]  # what the file says, where a variable or a flag wins
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX,
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        frozen=True,
+        extra="forbid",
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+    )
+
+    party: int = Field(ge=0, le=2)
+    """This party's position in the cluster file: 0, 1 or 2."""
+    cluster_file: Path = Path("cluster.toml")
+    """The cluster file, which is the same at all three parties."""
+    key_file: Path = Path("party.key")
+    """This party's private key."""
+    certificate_file: Path = Path("party.crt")
+    """The certificate of that key, shown to peers and to clients. The cluster file must list it."""
+    data_dir: Path = Path("data")
+    """The folder for this party's database, checkpoints and control socket."""
+    database_url: SecretStr | None = None
+    """A PostgreSQL URL. Without one, the party uses SQLite in `data_dir`."""
+    min_free_disk: ByteSize = ByteSize(256 * 2**20)
+    """With less free disk than this, enrolments are rejected while checks and deletions go on."""
+
+    api_listen: Address = "127.0.0.1:8443"
+    """Where the HTTPS API listens."""
+    peer_listen: Address = "127.0.0.1:9443"
+    """Where the party listens for its peers. Further shards take the ports that follow."""
+    monitor_listen: Address = "127.0.0.1:9464"
+    """Where /livez, /readyz and /metrics listen, in plain HTTP and without authentication."""
+    transport: Literal["auto", "tls", "gloo", "nccl"] = "auto"
+    """What carries the bulk traffic. "auto" is "nccl" when all three parties have GPUs, and otherwise "tls"."""
+
+    batch_size: int = Field(64, ge=1, le=MAX_BATCH_SIZE)
+    """The most requests in a batch. The smallest of the three parties' values is in force."""
+    batch_wait_ms: float = Field(5, ge=0, le=5000)
+    """How long a part-filled batch waits for more requests."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
+    """One of "auto", "cpu", "cuda" and "cuda:N"."""
+    gpu_memory_limit: ByteSize | None = None
+    """The most GPU memory to use, such as "40GiB". The rest of the database streams from host memory."""
+
+    peer_timeout: Seconds = 10
+    """Seconds after which a silent peer counts as gone."""
+    request_timeout: Seconds = 15
+    """Seconds after which a request that has reached only some of the parties expires."""
+    shutdown_timeout: Seconds = 25
+    """Seconds that a stopping party waits for its batch before it abandons it."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe messages to log."""
+
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    match: MatchSettings = MatchSettings()
+    screen: ScreenSettings = ScreenSettings()
+    clients: dict[ClientName, ClientSettings] = {}
+
+    _origin: Origin = PrivateAttr()
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    @property
+    def cluster(self) -> Cluster:
+        return self._origin.cluster
+
+    def source(self, name: str) -> str:
+        """Where the value of a setting, named with dots, comes from."""
+        return self._origin.sources.get(name, "default")
+
+    def with_origin(self, origin: Origin) -> Self:
+        copy = self.model_copy()
+        copy._origin = origin
+        return copy
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.screen.eyes == 1 and self.match.one_eye:
+            raise ValueError("screen.eyes = 1 screens left eyes only, so it cannot go with match.one_eye")
+        if self.screen.eyes == 1 and self.match.lookback > self.match.max_candidates:
+            raise ValueError("with screen.eyes = 1, match.lookback may not exceed match.max_candidates")
+        hashes = [digest for client in self.clients.values() for digest in set(client.token_sha256)]
+        if len(hashes) != len(set(hashes)):
+            raise ValueError("two clients have the same token_sha256")
+        return self
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *_: Any, **__: Any
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """`load_settings` reads the sources one by one, to know where each value comes from."""
+        return (init_settings,)
+
+
+def load_settings(path: Path | str, **flags: object) -> Settings:
+    """A flag beats a variable, then a .env file beside `path`, the file itself, the cluster file and the default.
+
+    Flags that are None are unset. Raises ConfigError.
+    """
+    path = Path(path).absolute()
+    layers = Layers(Settings, path)
+    layers.add_file(read_toml(path))
+    layers.add_variables()
+    layers.add_flags(flags)
+
+    name = layers.merged().get("cluster_file", Settings.model_fields["cluster_file"].default)
+    cluster = Cluster.load(path.parent / Path(str(name)).expanduser())
+    layers.add_base("cluster file", {"match": cluster.match.model_dump(), "screen": cluster.screen.model_dump()})
+    try:
+        settings = Settings(**layers.merged())
+    except ValidationError as error:
+        raise layers.explain(error) from None
+    paths = {name: path.parent / value.expanduser() for name, value in settings if isinstance(value, Path)}
+    origin = Origin(path, flags, cluster, layers.sources(), layers.overridden())
+    return settings.model_copy(update=paths).with_origin(origin)

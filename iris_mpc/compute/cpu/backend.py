@@ -1,0 +1,77 @@
+"""The Backend interface on a CPU. Every kernel is single-threaded and frees the GIL: lanes use the other cores."""
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iris_mpc.compute.backend import Array, Backend, Components, Stream, Table
+from iris_mpc.compute.cpu import chacha, gates, screen
+from iris_mpc.compute.cpu.memory import available_bytes
+from iris_mpc.compute.cpu.table import CpuTable
+
+_MIN_LANES, _MAX_LANES = 4, 64  # a few hide the link's latency even on one core; a link has no more than this
+_BATCH_BYTES = 512 << 20  # kept free for a batch's queries, conversions and verdicts
+_LANE_BYTES_PER_PAIR = 512
+
+
+class CpuBackend(Backend):
+    xp = np
+    name = "cpu"
+    chunk_pairs = 1 << 16
+
+    def __init__(self) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.lanes = min(max(cores, _MIN_LANES), _MAX_LANES)
+
+    def to_device(self, array: NDArray[Any]) -> Array:
+        return np.asarray(array, order="C")
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def synchronize(self) -> None:
+        """Nothing is ever queued."""
+
+    def lane(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def keystream(self, stream: Stream, words: int) -> Array:
+        return chacha.keystream(stream, 4 * words).view(np.uint32)
+
+    def residues(self, stream: Stream, count: int, modulus: int) -> Array:
+        return gates.residues(stream, count, modulus)
+
+    def and_share(self, x: Components, y: Components, pads: tuple[Stream, Stream]) -> Array:
+        return gates.carry_share(x, y, (None, None), pads)
+
+    def carry_share(self, a: Components, b: Components, carry: Components, pads: tuple[Stream, Stream]) -> Array:
+        return gates.carry_share(a, b, carry, pads)
+
+    def add_planes(self, planes: Array, plus: Sequence[Array | Stream] = (), minus: Sequence[Stream] = ()) -> Array:
+        return gates.add_planes(planes, plus, minus)
+
+    def seal(self, stream: Stream, data: Array) -> Array:
+        return chacha.seal(stream, data)
+
+    def unseal(self, stream: Stream, sealed: Array) -> tuple[Array, Array]:
+        return chacha.unseal(stream, sealed)
+
+    def table(self, width: int, eyes: int) -> Table:
+        return CpuTable(width, eyes)
+
+    def capacity(self, table: Table) -> int:
+        held = cast(CpuTable, table)
+        workspace = _BATCH_BYTES + self.lanes * self.chunk_pairs * _LANE_BYTES_PER_PAIR
+        return held.written + max(0, available_bytes() - workspace) // held.slot_bytes
+
+    def prepare(self, probes: Array) -> Any:
+        return screen.prepare(probes)
+
+    def scores(
+        self, probes: Any, table: Table, first: int, tiles: int, dither: tuple[Stream, Stream], offset: int
+    ) -> Array:
+        return screen.scores(probes, cast(CpuTable, table), first, tiles, dither, offset)

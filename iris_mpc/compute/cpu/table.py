@@ -1,0 +1,105 @@
+"""Spectra in host memory, in blocks of tiles that never move."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iris_mpc.compute.backend import PRIME, ROWS, TILE, Array, Table
+from iris_mpc.compute.cpu.jit import INT, kernel, reads, writes
+from iris_mpc.compute.cpu.memory import aligned
+
+TERMS = ROWS // 2  # words in one frequency of one eye
+BLOCK_TILES = 32
+BLOCK_SLOTS = BLOCK_TILES * TILE
+
+
+def centred(residues: NDArray[np.uint16], prime: int) -> NDArray[np.int16]:
+    """The same residues, between -p/2 and p/2."""
+    return np.ascontiguousarray(residues - (residues > prime // 2) * np.uint16(prime)).view(np.int16)
+
+
+class CpuTable(Table):
+    """A block is words [BLOCK_TILES, eyes, width, TERMS, TILE]; a word is two centred residues."""
+
+    def __init__(self, width: int, eyes: int) -> None:
+        self.width, self.eyes = width, eyes
+        self.slot_bytes = eyes * width * ROWS * 2
+        self.written = 0  # slots up to the last one written: only these take up memory
+        self._prime = PRIME[width]
+        self._reserved = 0
+        self._blocks: list[NDArray[np.int32]] = []
+
+    @property
+    def resident_share(self) -> float:
+        return 1.0
+
+    def reserve(self, slots: int) -> None:
+        while len(self._blocks) * BLOCK_SLOTS < slots:
+            self._blocks.append(aligned((BLOCK_TILES, self.eyes, self.width, TERMS, TILE)))
+        self._reserved = max(self._reserved, slots)
+
+    def write(self, slots: NDArray[np.int64], spectra: Array) -> None:
+        if spectra.shape != (len(slots), self.eyes, self.width, ROWS) or spectra.dtype != np.uint16:
+            raise ValueError(f"{spectra.dtype} {spectra.shape} is not the spectra of {len(slots)} slots")
+        words = np.ascontiguousarray(spectra).view(np.uint32)
+        for block, rows, places in self._by_block(slots):
+            _scatter(self._prime, words, rows, places, block)
+        self.written = max(self.written, int(slots.max(initial=-1)) + 1)
+
+    def read(self, slots: NDArray[np.int64]) -> Array:
+        words = np.empty((len(slots), self.eyes, self.width, TERMS), np.uint32)
+        for block, rows, places in self._by_block(slots):
+            _gather(self._prime, block, rows, places, words)
+        return words.view(np.uint16)
+
+    def runs(self, first: int, tiles: int) -> Iterator[tuple[int, NDArray[np.int32]]]:
+        """So many tiles from slot `first`, in contiguous runs, each with the number of tiles before it."""
+        if first < 0 or first % TILE or first + tiles * TILE >= self._reserved + TILE:
+            raise IndexError(f"{tiles} tiles from slot {first} are not among the {self._reserved} reserved slots")
+        done = 0
+        while done < tiles:
+            block, start = divmod(first // TILE + done, BLOCK_TILES)
+            run = self._blocks[block][start : start + tiles - done]
+            yield done, run
+            done += len(run)
+
+    def _by_block(self, slots: NDArray[np.int64]) -> Iterator[tuple[Array, Array, Array]]:
+        """Each block that is named, with indices into `slots` and the places in the block that they name, in order."""
+        if not len(slots):
+            return
+        if slots.min() < 0 or slots.max() >= self._reserved:
+            raise IndexError(f"a slot is not among the {self._reserved} reserved")
+        order = np.argsort(slots)
+        blocks, places = np.divmod(slots[order].astype(np.int64), BLOCK_SLOTS)
+        edges = np.flatnonzero(np.diff(blocks, prepend=-1, append=-1))
+        for start, end in zip(edges[:-1], edges[1:], strict=True):
+            yield self._blocks[blocks[start]], order[start:end], places[start:end]
+
+
+# Both kernels take TILE slots through one frequency before the next, so that neighbours share cache lines.
+
+
+@kernel(INT, reads("uint32", 4), reads("int64", 1), reads("int64", 1), writes("int32", 5))
+def _scatter(prime: int, spectra: Array, rows: Array, places: Array, block: Array) -> None:
+    for start in range(0, len(rows), TILE):
+        for eye in range(block.shape[1]):
+            for f in range(block.shape[2]):
+                for i in range(start, min(start + TILE, len(rows))):
+                    source, target, lane = spectra[rows[i], eye, f], block[places[i] // TILE, eye, f], places[i] % TILE
+                    for term in range(TERMS):
+                        low, high = source[term] & 0xFFFF, source[term] >> 16
+                        low, high = low - prime * (low > prime // 2), high - prime * (high > prime // 2)
+                        target[term, lane] = low & 0xFFFF | high << 16
+
+
+@kernel(INT, reads("int32", 5), reads("int64", 1), reads("int64", 1), writes("uint32", 4))
+def _gather(prime: int, block: Array, rows: Array, places: Array, spectra: Array) -> None:
+    for start in range(0, len(rows), TILE):
+        for eye in range(block.shape[1]):
+            for f in range(block.shape[2]):
+                for i in range(start, min(start + TILE, len(rows))):
+                    source, target, lane = block[places[i] // TILE, eye, f], spectra[rows[i], eye, f], places[i] % TILE
+                    for term in range(TERMS):
+                        low, high = np.int16(source[term, lane]), source[term, lane] >> 16
+                        target[term] = low + prime * (low < 0) | high + prime * (high < 0) << 16

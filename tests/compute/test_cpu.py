@@ -1,0 +1,132 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from iris_mpc.compute.backend import PRIME, ROWS, TILE, Stream
+from iris_mpc.compute.cpu import CpuBackend
+from iris_mpc.compute.cpu.table import BLOCK_SLOTS
+from tests.compute import reference
+
+STREAMS = (Stream(bytes(range(32)), bytes(range(12))), Stream(bytes(range(1, 33)), bytes(range(5, 17))))
+backend = CpuBackend()
+equal = np.testing.assert_array_equal
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def words(rng, *shape):
+    array = rng.integers(0, 2**32, shape, np.uint32)
+    array.flags.writeable = False
+    return array
+
+
+def spectra(rng, count, eyes, width):
+    return rng.integers(0, PRIME[width], (count, eyes, width, ROWS), np.uint16)
+
+
+def filled(entries, first=0):
+    table = backend.table(entries.shape[2], entries.shape[1])
+    table.reserve(first + len(entries))
+    table.write(first + np.arange(len(entries)), entries)
+    return table
+
+
+@pytest.mark.parametrize("count", [0, 1, 17, (1 << 18) + 3])
+def test_keystream(count):
+    equal(backend.keystream(STREAMS[0], count), reference.keystream(STREAMS[0], count), strict=True)
+
+
+@pytest.mark.parametrize("modulus", [2, *PRIME.values(), 1 << 16])
+def test_residues(modulus):
+    equal(backend.residues(STREAMS[0], 200_001, modulus), reference.residues(STREAMS[0], 200_001, modulus), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(0,), (1,), (3, 43)])
+def test_gates_with_any_components_absent(rng, shape):
+    for present in list(itertools.product((True, False), repeat=6))[:-1]:
+        parts = [words(rng, *shape) if there else None for there in present]
+        a, b, c = parts[:2], parts[2:4], parts[4:]
+        equal(backend.carry_share(a, b, c, STREAMS), reference.carry_share(a, b, c, STREAMS), strict=True)
+        if any(present[:4]):
+            equal(backend.and_share(a, b, STREAMS), reference.and_share(a, b, STREAMS), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(10, 0), (1, 1), (10, 16), (32, 131)])
+def test_add_planes(rng, shape):
+    planes, other = words(rng, *shape), words(rng, *shape)
+    for terms in [((), ()), (STREAMS, ()), ((), STREAMS), ([other], STREAMS[:1]), ([other, other], ())]:
+        equal(backend.add_planes(planes, *terms), reference.add_planes(planes, *terms), strict=True)
+
+
+def test_operands_of_different_sizes_are_refused(rng):
+    with pytest.raises(ValueError):
+        backend.and_share((words(rng, 4), None), (words(rng, 5), None), STREAMS)
+    with pytest.raises(ValueError, match="cannot add"):
+        backend.add_planes(words(rng, 2, 5), [words(rng, 2, 4)])
+
+
+@pytest.mark.parametrize("size", [0, 1, 64, 5001])
+def test_sealing(rng, size):
+    data = rng.integers(0, 256, size, np.uint8)
+    sealed = backend.seal(STREAMS[0], data)
+    equal(sealed, reference.seal(STREAMS[0], data), strict=True)
+    opened, wrong = backend.unseal(STREAMS[0], sealed)
+    equal(opened, data, strict=True)
+    assert not wrong
+    assert backend.unseal(STREAMS[1], sealed)[1]
+    for position in (0, -1):
+        damaged = sealed.copy()
+        damaged[position] ^= 1
+        assert backend.unseal(STREAMS[0], damaged)[1]
+
+
+def test_table_keeps_what_is_written_as_it_grows(rng):
+    first, later = spectra(rng, 3, 2, 200), spectra(rng, 5, 2, 200)
+    first[0, 0, 0, :4] = 0, PRIME[200] // 2, PRIME[200] // 2 + 1, PRIME[200] - 1
+    table = filled(first)
+    table.reserve(2 * BLOCK_SLOTS + 1)
+    slots = np.array([2 * BLOCK_SLOTS, 1, BLOCK_SLOTS, 40, BLOCK_SLOTS - 1])
+    table.write(slots, later)
+    equal(table.read(slots), later, strict=True)
+    equal(table.read(np.array([2, 0, 2])), first[[2, 0, 2]])
+    assert not table.read(np.array([3, BLOCK_SLOTS + 1])).any()
+    table.write(slots[:0], later[:0])
+    assert table.read(slots[:0]).shape == (0, 2, 200, ROWS)
+
+
+def test_table_refuses_what_is_out_of_bounds(rng):
+    entries = spectra(rng, 1, 1, 200)
+    table = filled(entries)
+    for slot in (-1, 1):
+        with pytest.raises(IndexError):
+            table.write(np.array([slot]), entries)
+    with pytest.raises(ValueError, match="not the spectra"):
+        table.write(np.array([0]), spectra(rng, 1, 2, 200))
+    with pytest.raises(IndexError):
+        backend.scores(backend.prepare(entries), table, 0, 2, STREAMS, 0)
+    with pytest.raises(ValueError, match="differ"):
+        backend.scores(backend.prepare(spectra(rng, 1, 1, 256)), table, 0, 1, STREAMS, 0)
+
+
+@pytest.mark.parametrize(
+    ("width", "eyes", "queries", "entries", "offset"),
+    [(200, 2, 1, 1, 0), (200, 2, 70, 33, 1), (256, 1, 5, 95, 1), (256, 2, 33, 32, -3)],
+)
+def test_scores(rng, width, eyes, queries, entries, offset):
+    probes, stored, tiles = spectra(rng, queries, eyes, width), spectra(rng, entries, eyes, width), -(-entries // TILE)
+    table = filled(stored, BLOCK_SLOTS - TILE)
+    found = backend.scores(backend.prepare(probes), table, BLOCK_SLOTS - TILE, tiles, STREAMS, offset)
+    equal(found, reference.scores(probes, stored, 0, tiles, STREAMS, offset), strict=True)
+
+
+@pytest.mark.parametrize("width", PRIME)
+def test_scores_of_the_largest_products(width):
+    p = PRIME[width]
+    values = np.array([p // 2, p // 2 + 1, 31999, p - 32001, 255, p - 1, 1, 0], np.uint16)
+    both = np.ascontiguousarray(np.broadcast_to(values[:, None, None, None], (len(values), 1, width, ROWS)))
+    found = backend.scores(backend.prepare(both), filled(both), 0, 1, STREAMS, 0)
+    equal(found, reference.scores(both, both, 0, 1, STREAMS, 0))

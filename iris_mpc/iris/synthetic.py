@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from iris_mpc.iris.template import ROWS, Template
 
 VERSION = "v0.1"
+_MAX_STEPS = np.array([92, 230], np.float32)  # from one column to the next, for the coarse and the fine wavelet
 
 
 def eye(rng: np.random.Generator, width: int = 256) -> Template:
@@ -33,12 +34,14 @@ def recapture(
 
 
 def _code(rng: np.random.Generator, width: int) -> NDArray[np.bool_]:
-    """The quadrant of each wavelet's phase, which drifts along the columns as a Gabor response does."""
-    turning = _bytes(rng, width) < np.tile(np.array([78, 170], np.uint8), width)  # the fine wavelet turns faster
-    turns = turning.view(np.uint8).reshape(ROWS, width, 2)
-    turns[:, 0] = rng.integers(0, 4, (ROWS, 2), np.uint8)
-    quadrant = turns.cumsum(1, np.uint8)
-    return np.stack([quadrant & 2 != 0, quadrant + 1 & 2 != 0], -1)
+    """The quadrant of each wavelet's phase, which drifts along the columns and is alike in neighbouring rows."""
+    noise = _bytes(rng, width)  # angles are in 256ths of a turn
+    unevenness = np.square(np.square(noise[: ROWS // 2] / np.float32(256)))  # mostly small steps, and a few leaps
+    steps = (unevenness * np.tile(_MAX_STEPS, width)).astype(np.uint8).reshape(-1, width, 2)
+    steps[:, 0] = rng.integers(0, 256, (ROWS // 2, 2), np.uint8)
+    phase = steps.cumsum(1, np.uint8).repeat(2, 0)
+    phase[1::2] += noise[ROWS // 2 :].reshape(-1, width, 2) >> 3
+    return np.stack([phase >= 128, phase + 64 >= 128], -1)
 
 
 def _mask(rng: np.random.Generator, width: int) -> NDArray[np.bool_]:

@@ -38,7 +38,9 @@ class Template:
                 raise TemplateError(f"the {name} has {bits.size} bytes, not {sizes} (a width of {_WIDTH_NAMES})")
         if code.size != mask.size:
             raise TemplateError("the code and the mask differ in width")
-        if not (version is None or (isinstance(version, str) and len(version) <= MAX_VERSION_LEN)):
+        if not (
+            version is None or (isinstance(version, str) and len(version) <= MAX_VERSION_LEN and version.isprintable())
+        ):
             raise TemplateError(f"iris_code_version must be text of at most {MAX_VERSION_LEN} characters")
         self._packed = np.stack([code, mask])
         self._packed.flags.writeable = False

@@ -1,0 +1,140 @@
+"""Reads people from files as users save them. A bad record becomes a rejection that names its file and line."""
+
+import errno
+import io
+import json
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from iris_mpc.api import Result
+from iris_mpc.client.person import Person, rejection
+from iris_mpc.client.records import Record, split_records
+from iris_mpc.errors import ConfigError, TemplateError
+from iris_mpc.iris.template import SIDES
+
+STDIN = "-"
+_EXACT_FLOATS = 2**53
+
+
+def read_people(*paths: str | os.PathLike[str]) -> "PeopleFiles":
+    """The people in JSON Lines or JSON files; `-` is standard input. A missing file is a ConfigError at once."""
+    return PeopleFiles([os.fspath(path) for path in paths])
+
+
+class PeopleFiles:
+    """Yields a Person for each record as it is read, or a rejected Result for one that cannot be."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self._paths = paths
+        self._sizes = [_size(path) for path in paths]
+        self._records = self._chars = 0
+        self._ended = False
+
+    def __iter__(self) -> Iterator[Person | Result]:
+        for path in self._paths:
+            for record in read_records(path):
+                self._records += 1
+                self._chars += record.size
+                yield _person(record, f"{'standard input' if path == STDIN else path}, line {record.line}")
+        self._ended = True
+
+    def expected(self) -> int | None:
+        """How many records there seem to be in all, going by those read so far. None for a pipe."""
+        if self._ended:
+            return self._records
+        if None in self._sizes or not self._chars:
+            return None
+        return self._records * sum(filter(None, self._sizes)) // self._chars
+
+
+def read_records(path: str) -> Iterator[Record]:
+    # Unbuffered, because Python cannot exit while another thread waits inside a buffered read.
+    try:
+        raw: Any = io.FileIO(0, closefd=False) if path == STDIN else io.FileIO(path)
+        with io.TextIOWrapper(raw, "utf-8", "surrogateescape") as file:
+            yield from split_records(file)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+
+
+def parse_record(record: Record) -> dict[str, Any]:
+    """Raises TemplateError unless the record is one JSON object."""
+    if record.fault:
+        raise TemplateError(record.fault)
+    text = record.text.rstrip()
+    try:
+        value = json.loads(text, object_pairs_hook=_unambiguous)
+    except json.JSONDecodeError as error:
+        if "\0" in text:
+            raise TemplateError("this is not UTF-8 text; save the file as UTF-8") from None
+        place = f"column {error.colno}" if error.lineno == 1 else f"line {record.line + error.lineno - 1}"
+        raise TemplateError(f"not valid JSON ({error.msg.removesuffix(' at')} at {place})") from None
+    except TemplateError:
+        raise
+    except (ValueError, RecursionError):
+        raise TemplateError("a number is too long, or the nesting too deep") from None
+    if not isinstance(value, dict):
+        raise TemplateError('expected an object with "left" and "right"')
+    return value
+
+
+def _size(path: str) -> int | None:
+    """The bytes in a file that can be read, or None if it is a stream."""
+    try:
+        status = os.fstat(0) if path == STDIN else Path(path).stat()
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    if stat.S_ISDIR(status.st_mode):
+        raise ConfigError(f"{path}: {os.strerror(errno.EISDIR)}")
+    if path != STDIN and not os.access(path, os.R_OK):
+        raise ConfigError(f"{path}: {os.strerror(errno.EACCES)}")
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def _person(record: Record, source: str) -> Person | Result:
+    request_id = None
+    try:
+        fields = parse_record(record)
+        request_id = _label(fields, "request_id")
+        for side in SIDES:
+            if side not in fields:
+                raise TemplateError(f'"{side}" is missing (for a person without that eye, write "{side}": null)')
+        listed = fields.get("either_eye_serial_ids")
+        if not isinstance(listed, list | None):
+            raise TemplateError("either_eye_serial_ids must be a list")
+        serial_id, reference = _number(fields.get("serial_id")), _label(fields, "reference")
+        either = [_number(value) for value in listed or ()]
+        return Person(fields["left"], fields["right"], request_id, serial_id, reference, either, source)
+    except TemplateError as error:
+        return rejection(request_id, source, error)
+
+
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields and fields[key] != value:
+            raise TemplateError(f"the key {key[:40]!r} appears twice, with different values")
+        fields[key] = value
+    return fields
+
+
+def _label(fields: dict[str, Any], key: str) -> str | None:
+    """Text, or a whole number as text. An empty one counts as none."""
+    value = fields.get(key)
+    if isinstance(value, str | None):
+        return value or None
+    if type(number := _number(value)) is not int:
+        raise TemplateError(f"{key} must be text or a whole number")
+    return str(number)
+
+
+def _number(value: Any) -> Any:
+    """17 for "17" and 17.0, as spreadsheets write it, and None for "". Anything else is left to be refused later."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS:
+        return int(value)
+    if isinstance(value, str) and len(value) < 20 and value.strip().isdecimal():
+        return int(value)
+    return None if value == "" else value

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -15,7 +15,16 @@ T = TypeVar("T")
 
 MAX_LANES = 64
 MAX_MESSAGE_BYTES = 1 << 28
+ROUND_TIMEOUT_S = 1800.0  # for a peer that answers pings but never reaches the round
 _HEAD_BYTES = 512  # a length and the start of the message, so that a short one takes a single round
+
+
+def results(futures: Sequence[Future[T]]) -> list[T]:
+    """The results of threads that share a link. A failure is raised rather than the LinkErrors that it caused."""
+    errors = [error for future in futures if (error := future.exception())]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, LinkError))
+    return [future.result() for future in futures]
 
 
 class Link(ABC):
@@ -84,6 +93,8 @@ class Link(ABC):
 
     def in_lanes(self, count: int, work: Callable[[int, "Link"], T]) -> list[T]:
         """Runs `work(i, lane)` in `count` threads, each with an independent link. A failure closes this link."""
+        if count > MAX_LANES:
+            raise ValueError(f"a link has at most {MAX_LANES} lanes")
         if count == 1:
             return [work(0, self)]
 
@@ -92,20 +103,21 @@ class Link(ABC):
                 with self.backend.lane():
                     result = work(index, lane)
                     lane.authenticate()
-                    return result
-            finally:
-                lane._leave()
+            except BaseException:
+                self.close()  # first, or the other lanes would take their turns without this one
+                raise
+            lane._leave()
+            return result
 
         self.backend.synchronize()
         with ThreadPoolExecutor(count, "lane") as pool:
             futures = [pool.submit(run, index, lane) for index, lane in enumerate(self._open_lanes(count))]
             try:
-                for future in as_completed(futures):
-                    future.result()
+                wait(futures)
             except BaseException:
                 self.close()
                 raise
-        return [future.result() for future in futures]
+        return results(futures)
 
     def _swap(self, send: Mapping[int, bytes], receive: Mapping[int, int]) -> dict[int, bytes]:
         arrays = {peer: self.backend.to_device(np.frombuffer(data, np.uint8)) for peer, data in send.items()}

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from iris_mpc.compute.backend import Array, Backend
 from iris_mpc.errors import LinkError
-from iris_mpc.net.link import Epoch, Link
+from iris_mpc.net.link import Epoch, Link, results
 
 T = TypeVar("T")
 
@@ -97,7 +97,4 @@ def run_parties(epochs: Sequence[Epoch], body: Callable[[Epoch], T]) -> list[T]:
 
     with ThreadPoolExecutor(3, "party") as pool:
         futures = [pool.submit(run, epoch) for epoch in epochs]
-    errors = [error for future in futures if (error := future.exception())]
-    if errors:
-        raise min(errors, key=lambda error: isinstance(error, LinkError))
-    return [future.result() for future in futures]
+    return results(futures)

@@ -11,6 +11,8 @@ from iris_mpc.errors import ConfigError, IrisMpcError, UnreachableError
 
 MODULES: list[str] = [
     # In the order of --help.
+    "trial",
+    "serve",
 ]
 
 

@@ -1,5 +1,6 @@
 """A party's settings, and how they are loaded. The docstrings here become docs/configuration.md."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from iris_mpc.api import MAX_BATCH_SIZE, Kind
 from iris_mpc.cluster import Cluster, read_toml, split_address
 from iris_mpc.iris.settings import MatchSettings, ScreenSettings, Section
-from iris_mpc.server.layers import PREFIX, Layers
+from iris_mpc.server.layers import PREFIX, Layers, flatten
 
 
 def _host_and_port(address: str) -> str:
@@ -136,6 +137,22 @@ class Settings(BaseSettings):
     def source(self, name: str) -> str:
         """Where the value of a setting, named with dots, comes from."""
         return self._origin.sources.get(name, "default")
+
+    def flat(self) -> dict[str, Any]:
+        """Every value, by its name with dots."""
+        values = flatten(self.model_dump() | {name: value for name, value in self if isinstance(value, ByteSize)})
+        return {".".join(key): value for key, value in values if value != {}}
+
+    def shown(self, name: str) -> str:
+        """A value as one would write it in the file, but for secrets."""
+        value = self.flat()[name]
+        if value is None:
+            return "unset"
+        if isinstance(value, SecretStr):
+            return "(hidden)"
+        if name.endswith(".token_sha256"):
+            value = [f"{digest[:8]}..." for digest in value]
+        return json.dumps(value.human_readable() if isinstance(value, ByteSize) else value, default=str)
 
     def with_origin(self, origin: Origin) -> Self:
         copy = self.model_copy()

@@ -1,0 +1,57 @@
+"""Running one party."""
+
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from iris_mpc.cli.output import printable
+
+app = typer.Typer()
+
+PANEL = "Running a party"
+PartyFile = Annotated[
+    Path, typer.Option("--config", "-c", envvar="IRIS_MPC_CONFIG", metavar="FILE", help="The party's settings file.")
+]
+
+
+@app.command(rich_help_panel=PANEL)
+def serve(
+    config: PartyFile,
+    batch_size: Annotated[int | None, typer.Option(help="The most requests in a batch.")] = None,
+    device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
+    log_level: Annotated[str | None, typer.Option(help="debug, info, warning or error.")] = None,
+    stop_with_stdin: Annotated[bool, typer.Option("--stop-with-stdin", hidden=True)] = False,
+) -> None:
+    """Run one party. SIGHUP reloads its settings; SIGTERM finishes the batch and exits."""
+    early: list[int] = []
+    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: early.append(number))
+
+    from iris_mpc.server.serve import serve
+    from iris_mpc.server.settings import load_settings
+
+    serve(load_settings(config, batch_size=batch_size, device=device, log_level=log_level), early, stop_with_stdin)
+
+
+@app.command(rich_help_panel=PANEL)
+def reload(config: PartyFile) -> None:
+    """Have a running party read its settings again, and print what changed."""
+    from iris_mpc.errors import ConfigError, UnreachableError
+    from iris_mpc.server import control
+    from iris_mpc.server.settings import load_settings
+
+    try:
+        settings = load_settings(config)
+    except ConfigError as error:
+        raise ConfigError(f"the old settings stay: {error}") from None
+    try:
+        report = control.call(settings, "reload")
+    except UnreachableError as error:
+        raise UnreachableError(f"{error} (a new data_dir needs a restart)") from None
+    if not report["changed"]:
+        print("nothing changed")
+    for key, lines in report.items():
+        for line in lines:
+            print(f"{key.replace('_', ' ')}: {printable(line)}")

@@ -1,0 +1,40 @@
+"""A trial cluster on one machine."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from iris_mpc.cli.output import printable
+
+app = typer.Typer()
+
+PANEL = "Trying it out"
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The trial cluster's folder.")]
+Width = Annotated[int, typer.Option(help="The columns of an iris code: 256 for open-iris, or 200.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def init(
+    directory: Folder,
+    width: Width = 256,
+    base_port: Annotated[int, typer.Option(help="The first of the 50 loopback ports to use.")] = 18400,
+    shards: Annotated[int, typer.Option(help="Shards of each party.")] = 1,
+) -> None:
+    """Write a trial cluster for one machine: three parties' settings and keys, and a client's."""
+    from iris_mpc.trial import init_cluster
+
+    init_cluster(directory, width, base_port, shards)
+    folder = printable(shlex.quote(str(directory)))
+    print(f"Wrote a trial cluster to {folder}. Start it, and ask for its status from another terminal:")
+    print(f"  iris-mpc dev {folder}\n  iris-mpc status --config {folder}/client.toml")
+
+
+@app.command(rich_help_panel=PANEL)
+def dev(directory: Folder) -> None:
+    """Run the three parties of a trial cluster, and restart any that ends, until Ctrl-C."""
+    from iris_mpc.supervisor import Supervisor
+    from iris_mpc.trial import TrialCluster
+
+    Supervisor(TrialCluster(directory)).run()

@@ -1,0 +1,96 @@
+"""The batch loop's thread, and what it needs: a backend and a way to meet the peers."""
+
+import asyncio
+import threading
+from concurrent.futures import Future
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import structlog
+
+from iris_mpc.errors import UnreachableError
+from iris_mpc.server.certificate import credentials
+from iris_mpc.server.health import Health
+from iris_mpc.server.settings import Settings
+
+if TYPE_CHECKING:
+    from iris_mpc.compute.backend import Backend
+    from iris_mpc.net.meeting import Rendezvous
+    from iris_mpc.server.party import Party
+
+log = structlog.get_logger()
+
+
+def terms(settings: Settings) -> dict[str, object]:
+    """What must be equal at the three parties, by name."""
+    agreed = {name: value for name, value in settings.flat().items() if name.startswith(("match.", "screen."))}
+    return {"width": settings.cluster.width, **agreed}
+
+
+class Engine:
+    """The slow parts of starting, imports included, happen in the thread, while the ports answer already."""
+
+    def __init__(self, health: Health) -> None:
+        self._health = health
+        self._party: Party | None = None
+        self.ended: Future[None] = Future()  # with the exception that ended the loop, if one did
+
+    def start(self) -> None:
+        self.ended.set_running_or_notify_cancel()
+        threading.Thread(target=self._main, name="batch-loop", daemon=True).start()
+
+    def stop(self) -> None:
+        """Lets the batch finish, and takes no more requests."""
+        self._health.stopping = True
+        if self._party:
+            self._party.stop()
+
+    def abandon(self) -> None:
+        if self._party:
+            self._party.abandon()
+
+    async def command(self, name: str, argument: int | None) -> dict[str, Any]:
+        if self._party is None or self._health.stopping:
+            raise UnreachableError(f"the party is not ready: {self._health.not_ready()}")
+        return await asyncio.shield(asyncio.wrap_future(self._party.command(name, argument)))
+
+    def _main(self) -> None:
+        try:
+            self._run()
+        except BaseException as error:
+            self.ended.set_exception(error)
+        else:
+            self.ended.set_result(None)
+
+    def _run(self) -> None:
+        from iris_mpc.server.party import Party
+
+        health, backend = self._health, self._backend()
+        with closing(self._rendezvous(backend)) as rendezvous:
+            self._party = Party(health.settings, backend, rendezvous.meet, health.inbox, health.monitor)
+            if health.stopping:
+                self._party.stop()
+            self._party.run()
+
+    def _backend(self) -> "Backend":
+        from iris_mpc.compute.select import select_backend
+
+        settings = self._health.settings()
+        backend, self._health.device = select_backend(settings.device, settings.gpu_memory_limit)
+        log.info("device chosen", device=self._health.device)
+        return backend
+
+    def _rendezvous(self, backend: "Backend") -> "Rendezvous":
+        from iris_mpc.net.meeting import Rendezvous
+
+        settings = self._health.settings()
+        return Rendezvous(
+            settings.party,
+            0,
+            settings.peer_listen,
+            lambda: credentials(self._health.settings()),
+            backend,
+            settings.transport,
+            terms(settings),
+            settings.peer_timeout,
+        )

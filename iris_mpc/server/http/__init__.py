@@ -1,0 +1,1 @@
+"""The HTTPS API for clients, and the plain port for monitoring."""

@@ -1,0 +1,95 @@
+"""The routes of the HTTPS API."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+
+import msgspec
+import structlog
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from iris_mpc.api import Problem, Results
+from iris_mpc.errors import IrisMpcError
+from iris_mpc.server.control import Handler
+from iris_mpc.server.health import Health
+from iris_mpc.server.http import openapi
+from iris_mpc.server.http.access import Caller
+from iris_mpc.server.http.body import Uploads
+from iris_mpc.server.http.intake import Intake
+from iris_mpc.server.http.refusal import Refusal
+
+log = structlog.get_logger()
+
+_LOG_PAUSE_S = 1  # between two refusals of one status, so that a flood of them cannot fill the disk
+
+
+class Api:
+    def __init__(self, health: Health, command: Handler) -> None:
+        self._health, self._command = health, command
+        self._uploads = Uploads()
+        self._logged_at: dict[int, float] = {}
+        self.intake = Intake(health)
+        self.refusals: Counter[int] = Counter()  # by HTTP status
+        routes = [
+            Route("/v1/requests", self._submit, methods=["POST"]),
+            Route("/v1/status", self._status),
+            Route("/v1/openapi.json", self._document),
+            *(Route(f"/v1/{name}", partial(self._administer, name), methods=["POST"]) for name in openapi.COMMANDS),
+        ]
+        self.app = Starlette(routes=routes, exception_handlers={HTTPException: self._refuse, Exception: _failed})
+        self.app.router.redirect_slashes = False
+
+    async def _submit(self, request: Request) -> Response:
+        caller = self._identify(request)
+        with request.state.busy():
+            self.intake.require_ready()
+            items = self.intake.accept(caller, await self._uploads.read(request, caller.name))
+            return _json(Results(await self.intake.answers(caller, items, gone=request.receive)))
+
+    async def _status(self, request: Request) -> Response:
+        self._identify(request)
+        with request.state.busy():
+            return _json(self._health.status())
+
+    async def _document(self, _: Request) -> Response:
+        return _json(openapi.document())
+
+    async def _administer(self, name: str, request: Request) -> Response:
+        caller = self._identify(request)
+        self.intake.access.require(caller, ["administer"])
+        self.intake.require_ready()
+        self.intake.access.charge(caller.name, 1)
+        log.info("operator command", client=caller.name, command=name)
+        with request.state.busy():
+            try:
+                return _json(await self._command(name, None))
+            except IrisMpcError as error:
+                raise Refusal(409, str(error)) from None
+
+    def _identify(self, request: Request) -> Caller:
+        caller = self.intake.access.identify(request.headers.get("authorization", ""))
+        request.state.client = caller.name
+        return caller
+
+    async def _refuse(self, request: Request, error: Exception) -> Response:
+        assert isinstance(error, HTTPException)
+        status, now = error.status_code, time.monotonic()
+        self.refusals[status] += 1
+        if now >= self._logged_at.get(status, 0) + _LOG_PAUSE_S:
+            self._logged_at[status] = now
+            client, address = getattr(request.state, "client", None), request.client and request.client.host
+            log.info("refused", status=status, reason=error.detail, client=client, address=address)
+        return _json(Problem(error.detail), status, error.headers)
+
+
+async def _failed(_: Request, __: Exception) -> Response:
+    return _json(Problem("internal error; the party's log has the cause"), 500)
+
+
+def _json(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(content), status, headers, "application/json")

@@ -105,8 +105,8 @@ class Cluster(Section):
     """Names this cluster in every party's data. Keep it when certificates, addresses or shards change."""
     width: int
     """The columns of an iris code. It cannot change once somebody is enrolled."""
-    match: MatchSettings = MatchSettings()
-    screen: ScreenSettings = ScreenSettings()
+    match: MatchSettings = MatchSettings.model_validate({})
+    screen: ScreenSettings = ScreenSettings.model_validate({})
     parties: tuple[Card, ...]
 
     @field_validator("width")

@@ -60,6 +60,7 @@ class MemoryLink(Link):
             self._boxes.put(self._lane, self.party, peer, data)
         received = {peer: self._boxes.take(self._lane, peer, self.party) for peer in receive}
         if any(received[peer].nbytes != size for peer, size in receive.items()):
+            self.close()
             raise LinkError("a peer is out of step")
         return received
 

@@ -1,0 +1,49 @@
+"""What the parties tell each other on meeting, and how they find that they differ."""
+
+from collections.abc import Mapping
+
+import msgspec
+from pydantic import BaseModel
+
+from iris_mpc.errors import LinkError
+from iris_mpc.net.channel import printable
+
+PROTOCOL_VERSION = 1
+
+
+class Hello(msgspec.Struct, frozen=True):
+    """Later versions only add fields, so that any two can name their difference."""
+
+    terms: dict[str, str]
+    transport: str
+    has_nccl: bool
+
+
+def flatten(terms: Mapping[str, object], prefix: str = "") -> dict[str, str]:
+    """Each value as JSON, under a dotted name such as "match.threshold"."""
+    flat: dict[str, str] = {}
+    for name, value in terms.items():
+        if isinstance(value, BaseModel | Mapping):
+            flat |= flatten(dict(value), f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = msgspec.json.encode(value, enc_hook=str, order="deterministic").decode()
+    return flat
+
+
+def difference(ours: Hello, theirs: Hello, peer: int) -> str | None:
+    """Names the first term that differs."""
+    for name in ours.terms | theirs.terms:
+        here, there = ours.terms.get(name, "unset"), theirs.terms.get(name, "unset")
+        if here != there:
+            return printable(f"party {peer} differs in {name}: {there} there, {here} here")
+    return None
+
+
+def choose_transport(hellos: Mapping[int, Hello]) -> str:
+    """The one that all three want, or LinkError."""
+    automatic = "nccl" if all(hello.has_nccl for hello in hellos.values()) else "tls"
+    wanted = {party: automatic if h.transport == "auto" else h.transport for party, h in sorted(hellos.items())}
+    if len(set(wanted.values())) > 1:
+        wishes = ", ".join(f"party {party} wants {name}" for party, name in wanted.items())
+        raise LinkError(printable(f"the parties differ in transport: {wishes}"))
+    return wanted[0]

@@ -6,18 +6,25 @@ from typing import Annotated
 
 import typer
 
-from iris_mpc.cli.output import complain
+from iris_mpc.cli.output import INTERRUPTED, complain
 from iris_mpc.errors import ConfigError, IrisMpcError, UnreachableError
 
 MODULES: list[str] = [
     # In the order of --help.
+    "demo",
+    "people",
+    "status",
+    "compare",
+    "synth",
     "trial",
     "serve",
 ]
 
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    )
     app.callback()(_options)
     for name in MODULES:
         app.add_typer(import_module(f"{__name__}.{name}").app)
@@ -26,16 +33,19 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     try:
-        build_app()(prog_name="iris-mpc")
-    except (IrisMpcError, OSError) as error:
+        sys.exit(build_app()(prog_name="iris-mpc", standalone_mode=False))
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(INTERRUPTED)
+    except typer.TyperException as error:
+        if message := error.format_message():  # empty when the help has been shown instead
+            complain(f"{message} (see --help)")
+        sys.exit(error.exit_code)
+    except IrisMpcError as error:
         complain(error)
-        sys.exit(exit_status(error))
-
-
-def exit_status(error: Exception) -> int:
-    if isinstance(error, UnreachableError):
-        return 3
-    return 2 if isinstance(error, ConfigError | OSError) else 1
+        sys.exit(3 if isinstance(error, UnreachableError) else 2 if isinstance(error, ConfigError) else 1)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else error)
+        sys.exit(2)
 
 
 def _show_version(wanted: bool) -> None:

@@ -35,10 +35,13 @@ class PeopleFiles:
 
     def __iter__(self) -> Iterator[Person | Result]:
         for path in self._paths:
-            for record in read_records(path):
+            name, last_line = "standard input" if path == STDIN else path, 0
+            for number, record in enumerate(read_records(path), 1):
                 self._records += 1
                 self._chars += record.size
-                yield _person(record, f"{'standard input' if path == STDIN else path}, line {record.line}")
+                which = f", record {number}" if record.line == last_line else ""
+                yield _person(record, f"{name}, line {record.line}{which}")
+                last_line = record.line
         self._ended = True
 
     def expected(self) -> int | None:

@@ -44,6 +44,7 @@ class Parties:
                 pause_s = max(error.retry_after_s, backoff_s * random.uniform(0.5, 1))
                 if pause_s >= clock.left_s:
                     raise UnreachableError(self._last_words(error)) from None
+            self.close()  # idle connections may lead to a frozen party that has been replaced
             time.sleep(pause_s)
             backoff_s = min(2 * backoff_s, LONGEST_PAUSE_S)
             for order in orders:

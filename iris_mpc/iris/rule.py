@@ -88,4 +88,4 @@ def _ratio(ratio: float) -> tuple[int, int]:
 @cache
 def _rolls(width: int) -> NDArray[np.intp]:
     """[shift, column]: the column that lands there."""
-    return (np.arange(width) - np.array(SHIFTS)[:, None]) % width
+    return np.stack([np.roll(np.arange(width), shift) for shift in SHIFTS])

@@ -1,0 +1,25 @@
+"""The command that shows the whole product at work on this machine."""
+
+import signal
+import tempfile
+from typing import Annotated
+
+import typer
+
+from iris_mpc.cli.output import emit
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Trying it out")
+def demo(
+    people: Annotated[int, typer.Option(min=64, help="How many people to start with.")] = 512,
+    width: Annotated[int, typer.Option(help="The columns of an iris code: 256 or 200.")] = 256,
+) -> None:
+    """Run three parties on this machine, enrol synthetic people, catch those who return, and clean up."""
+    from iris_mpc.demo import run_demo
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up too
+    with tempfile.TemporaryDirectory(prefix="iris-mpc-demo-") as directory:
+        run_demo(directory, people, width, lambda line: emit([line]))
+    emit(["", "Every answer was right. The parties have stopped and their data is gone."])

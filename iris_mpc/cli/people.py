@@ -1,0 +1,85 @@
+"""The commands that send requests to a cluster."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from iris_mpc.api import Kind
+from iris_mpc.cli.output import uninterrupted
+from iris_mpc.cli.progress import Meter
+from iris_mpc.cli.report import Report
+from iris_mpc.errors import ConfigError
+
+if TYPE_CHECKING:
+    from iris_mpc.client.client import People
+
+app = typer.Typer()
+
+PANEL = "Clients"
+ClientFile = Annotated[Path, typer.Option("--config", "-c", envvar="IRIS_MPC_CONFIG", help="The client's TOML file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Timeout = Annotated[float, typer.Option(help="Give up after this many seconds without progress.")]
+Files = Annotated[list[str], typer.Argument(metavar="FILE", help="JSON Lines or JSON; - is standard input.")]
+
+_FILE_COMMANDS: dict[Kind, str] = {
+    "enroll": "Enrol each person who matches nobody.",
+    "check": "Say whether each person is enrolled already, and store nothing.",
+    "verify": "Say whether each person is the one with their serial_id or reference.",
+    "update": "Replace the templates of each serial_id or reference, unless the new ones match somebody else.",
+    "import": "Enrol in bulk without matching. Running it again on the same file adds nobody.",
+}
+
+
+def _add_file_command(kind: Kind, summary: str) -> None:
+    @app.command(kind, help=summary, rich_help_panel=PANEL)
+    def command(files: Files, config: ClientFile, as_json: AsJson = False, timeout: Timeout = 120) -> None:
+        from iris_mpc.client import read_people
+
+        people = read_people(*files)
+        _run(kind, people, people.expected, config, as_json, timeout)
+
+
+for _kind, _summary in _FILE_COMMANDS.items():
+    _add_file_command(_kind, _summary)
+
+
+@app.command(rich_help_panel=PANEL)
+def delete(
+    config: ClientFile,
+    serial_ids: Annotated[list[int] | None, typer.Argument(metavar="SERIAL_ID", help="Whom to erase.")] = None,
+    reference: Annotated[list[str] | None, typer.Option(help="Erase the person with this reference.")] = None,
+    as_json: AsJson = False,
+    timeout: Timeout = 120,
+) -> None:
+    """Erase people, by serial id or by reference."""
+    from iris_mpc.client import Person
+
+    people = [Person(None, None, serial_id=serial_id) for serial_id in serial_ids or ()]
+    people += [Person(None, None, reference=text) for text in reference or ()]
+    if not people:
+        raise ConfigError("name at least one serial id or --reference")
+    _run("delete", people, people.__len__, config, as_json, timeout)
+
+
+def _run(
+    kind: Kind, people: "People", expected: Callable[[], int | None], config: Path, as_json: bool, timeout: float
+) -> None:
+    from iris_mpc.client import Client
+
+    report = Report(as_json)
+    try:
+        with Client.from_config(config, timeout) as client, Meter(kind) as meter:
+            for results in client.stream(kind, people):
+                with uninterrupted(), meter.hidden():
+                    report.add(results)
+                    meter.update(report.counts.total(), expected())
+    except KeyboardInterrupt:
+        warning = "" if kind in ("check", "verify") else "; some of the requests after them may have taken effect"
+        print(f"interrupted after {report.counts.total():,} results{warning}", file=sys.stderr)
+        raise
+    report.summarise(meter.elapsed_s)
+    if report.counts["rejected"]:
+        raise typer.Exit(1)

@@ -1,0 +1,56 @@
+"""The command that asks the three parties how they are."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from iris_mpc.api import PartyStatus
+from iris_mpc.cli.output import emit, json_line, print_table
+from iris_mpc.cli.people import PANEL, AsJson, ClientFile
+from iris_mpc.errors import UnreachableError
+
+app = typer.Typer()
+
+POLL_S = 0.25
+_HEADER = ("party", "state", "serial ids", "queued", "wants batch size", "checkpoints", "transport", "device")
+
+
+@app.command(rich_help_panel=PANEL)
+def status(
+    config: ClientFile,
+    as_json: AsJson = False,
+    timeout: Annotated[float, typer.Option(min=0, help="Wait up to this many seconds for all three to be ready.")] = 0,
+) -> None:
+    """Show the state of the three parties. Exits 0 only when all three are ready."""
+    from iris_mpc.client import Client
+
+    deadline = time.monotonic() + timeout
+    with Client.from_config(config) as client:
+        while not (cluster := client.status()).ready and time.monotonic() < deadline:
+            time.sleep(POLL_S)
+    if as_json:
+        emit([json_line(cluster)])
+    else:
+        print_table(_HEADER, map(_row, cluster.parties))
+    if not cluster.ready:
+        reasons = (f"party {party.party}: {party.reason}" for party in cluster.parties if not party.ready)
+        raise UnreachableError(f"the cluster is not ready: {'; '.join(reasons)}")
+    if not as_json:
+        emit(["", f"Ready, with {cluster.db_len:,} serial ids given out and a batch size of {cluster.batch_size}."])
+
+
+def _row(party: PartyStatus) -> list[object]:
+    if not party.wanted_batch_size:
+        return [party.party, "unreachable", *"-" * (len(_HEADER) - 2)]
+    state = "ready" if party.ready else "not ready"
+    if party.refresh_left:
+        state += f", {party.refresh_left:,} to refresh"
+    wanted = f"{party.wanted_batch_size} ({party.batch_size_source})"
+    interval = f"every {party.checkpoint_interval:,} batches" if party.checkpoint_interval else "tuning"
+    device = party.device
+    if party.shards > 1:
+        device += f", {party.shards} shards"
+    if party.resident_share < 1:
+        device += f", {party.resident_share:.0%} resident"
+    return [party.party, state, f"{party.db_len:,}", party.queued, wanted, interval, party.transport or "-", device]

@@ -1,0 +1,50 @@
+"""The command that makes up people."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from iris_mpc.cli.compare import PANEL
+from iris_mpc.cli.output import emit, json_line
+from iris_mpc.errors import ConfigError
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=PANEL)
+def synth(
+    count: Annotated[int, typer.Argument(min=0, help="How many people.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A new file, in place of stdout.")] = None,
+    width: Annotated[int, typer.Option(help="The cluster's width: 256 or 200.")] = 256,
+    first: Annotated[int, typer.Option(min=1, help="The number of the first person.")] = 1,
+    visit: Annotated[int, typer.Option(min=1, help="Each visit is a new capture of the same people.")] = 1,
+    seed: Annotated[int, typer.Option(min=0, help="Each seed is another population.")] = 0,
+) -> None:
+    """Write synthetic people as JSON Lines, for trials. The same numbers always give the same people."""
+    from iris_mpc.iris.settings import WIDTHS
+
+    if width not in WIDTHS:
+        raise ConfigError(f"--width must be {' or '.join(map(str, WIDTHS))}")
+    lines = _records(range(first, first + count), width, visit, seed)
+    if output is None:
+        for line in lines:
+            emit([line])
+        return
+    with output.open("x") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def _records(numbers: range, width: int, visit: int, seed: int) -> Iterator[str]:
+    from numpy.random import default_rng
+
+    from iris_mpc.iris import synthetic
+
+    for number in numbers:
+        left, right = synthetic.person(default_rng([seed, number]), width)
+        if visit > 1:
+            rng = default_rng([seed, number, visit])
+            left, right = synthetic.recapture(rng, left), synthetic.recapture(rng, right)
+        name = f"person-{number}" + (f"-of-seed-{seed}" if seed else "")
+        yield json_line({"reference": name, "left": left.serialize(), "right": right.serialize()})

@@ -90,6 +90,6 @@ class PartyStatus(Struct, frozen=True, kw_only=True):
     shards: int = 1
     resident_share: float = 1.0
     checkpoint_interval: int | None = None
-    """In batches; null until it has been tuned."""
+    """In batches: the largest that the three want."""
     refresh_left: int = 0
     """Serial ids that a running refresh has yet to re-randomise."""

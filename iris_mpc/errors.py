@@ -19,3 +19,11 @@ class UnreachableError(IrisMpcError):
 
 class LinkError(IrisMpcError):
     """A peer is gone, silent or sent something that fails authentication. It ends the epoch."""
+
+
+class StoreError(IrisMpcError):
+    """A party's database failed. It ends the epoch."""
+
+
+class StoreFullError(StoreError):
+    """A party's disk or database has no room."""

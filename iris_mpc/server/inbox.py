@@ -41,11 +41,12 @@ class Inbox:
 
     def withdraw(self, jobs: Iterable[Job], reason: str, for_good: bool = True) -> None:
         """Takes jobs off the queue, and if `for_good` off the peers' too. A running one may still take effect."""
-        for job in jobs:
-            if self._remove(job):
-                if for_good:
-                    self.announce_deleted([job.queue_id])
-                job.answer.set_exception(RetryError(reason))
+        with self._changed:  # all at once, or the later jobs of a submission could run without the earlier ones
+            removed = [job for job in jobs if self._remove(job)]
+            if for_good:
+                self.announce_deleted(job.queue_id for job in removed)
+        for job in removed:
+            job.answer.set_exception(RetryError(reason))
 
     def announce_deleted(self, queue_ids: Iterable[str]) -> None:
         """Names, in SyncState, jobs that will never be queued here again, so that a lagging peer drops them."""

@@ -1,9 +1,12 @@
 """A request as the batch loop sees it, from whichever intake it came."""
 
+import hashlib
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from iris_mpc.api import Kind, Result
@@ -14,6 +17,13 @@ from iris_mpc.api import Kind, Result
 #   adopt  stores a person under `serial_id`, which must be the next one, without matching. A blank template becomes
 #          a tombstone (`deleted`), and one that fails the admission checks is stored all the same, with a note.
 JobKind = Kind | Literal["renew", "probe", "adopt"]
+
+SEARCHES = frozenset({"enroll", "check", "update", "renew", "probe"})  # are compared with everybody
+VERIFIES = frozenset({"verify", "renew", "probe"})  # are compared with their target
+ADDS = frozenset({"enroll", "import", "adopt"})  # may take a new serial id
+STORES = ADDS | {"update", "renew"}  # may store their templates
+WRITES = STORES | {"delete"}
+TARGETS = VERIFIES | {"update", "delete"}  # name a person
 
 
 class Answer(Struct, frozen=True):
@@ -51,5 +61,12 @@ class Job:
     """Why this party cannot run the job. It need not be equal: a fault at any party makes all three reject it."""
     durable: bool = False
     """Store the answer even of a read or a rejection, and give it again without the peers if the job returns."""
+    started: bool = False
+    """Set when the job is picked for a batch."""
     answer: Future[Answer] = field(default_factory=Future, repr=False)
     """Set once the answer is settled. Fails with RetryError. Do not cancel it: use `Inbox.withdraw`."""
+
+    @cached_property
+    def key(self) -> bytes:
+        """Names the request across attempts."""
+        return hashlib.sha256(msgspec.msgpack.encode((self.client, self.kind, self.request_id))).digest()[:20]

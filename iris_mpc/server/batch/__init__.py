@@ -1,0 +1,1 @@
+"""One batch: from queued jobs to answers and the records to commit."""

@@ -1,0 +1,92 @@
+"""The pairs that need a verdict: those that the screen flags, and those that a request names."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iris_mpc.match.screen import Flags, Pace, Queries, screen
+from iris_mpc.server.batch.admit import Templates
+from iris_mpc.server.context import Context
+from iris_mpc.server.job import SEARCHES, STORES, VERIFIES
+from iris_mpc.server.shards.group import rows_of
+
+# `row` is a row of Templates. `other` is a stored serial id, or, if negative, the row ~other.
+PAIR = np.dtype([("other", np.int64), ("row", np.int64), ("mirrored", bool)])
+
+
+def find_candidates(context: Context, templates: Templates, pace: Pace) -> NDArray[np.void]:
+    """Distinct pairs, sorted by `other`. Sets the refusal of each task that has too many."""
+    tasks, limit = templates.tasks, context.match.max_candidates
+    rows = np.flatnonzero([task.runs and task.job.kind in SEARCHES for task in tasks])
+    pairs = [np.array(list(_named(context, templates)), PAIR)]
+    if len(rows):
+        mirror = np.array([context.match.mirror and tasks[row].job.mirror for row in rows])
+        queries = Queries(rows_of(context.session.backend, templates.spectra, rows), templates.eyes[rows], mirror)
+        stored = _screen_stored(context, queries, pace)
+        pairs.append(_pairs(stored.slot, rows[stored.query], stored.mirrored))
+        counts = stored.counts
+        if earlier := _screen_batch(context, templates, queries, rows, pace):
+            pairs.append(_pairs(~earlier.slot, rows[earlier.query], earlier.mirrored))
+            counts = counts + earlier.counts
+        for row in rows[counts > limit]:
+            tasks[row].refusal = f"the templates resemble more than {limit} entries (match.max_candidates)"
+
+    found = np.unique(np.concatenate(pairs))
+    runs = np.array([task.runs for task in tasks])
+    itself = np.array([(task.target or 0) if task.job.kind == "update" else 0 for task in tasks])
+    return found[runs[found["row"]] & (found["other"] != itself[found["row"]])]
+
+
+def _named(context: Context, templates: Templates) -> Iterator[tuple[int, int, bool]]:
+    for row, task in enumerate(templates.tasks):
+        job = task.job
+        if task.runs and task.target and job.kind in VERIFIES:
+            yield task.target, row, False
+        if task.runs and job.kind in SEARCHES:
+            orientations = (False, True) if context.match.mirror and job.mirror else (False,)
+            for serial_id in (*job.either_eye_serial_ids, *context.index.unscreened):
+                if context.index.stamp(serial_id):
+                    yield from ((serial_id, row, mirrored) for mirrored in orientations)
+
+
+def _screen_stored(context: Context, queries: Queries, pace: Pace) -> Flags:
+    match, monitor, start = context.match, context.monitor, time.perf_counter()
+    either_after = max(0, context.head.db_len - match.lookback)
+    flags = context.shards.screen(context.session, queries, either_after, match.max_candidates, pace, monitor.advance)
+    monitor.comparisons += flags.comparisons
+    monitor.comparisons_per_s = flags.comparisons / (time.perf_counter() - start)
+    return flags
+
+
+def _screen_batch(
+    context: Context, templates: Templates, queries: Queries, rows: NDArray[np.int64], pace: Pace
+) -> Flags | None:
+    """Against the templates that earlier tasks may store."""
+    stores = np.array([task.runs and task.job.kind in STORES for task in templates.tasks[: rows[-1]]], bool)
+    if not stores.any():
+        return None
+    backend, count, eyes = context.session.backend, len(stores), context.shards.eyes
+    table = backend.table(context.width, eyes)
+    table.reserve(count)
+    table.write(np.arange(count), backend.xp.ascontiguousarray(templates.spectra[:count, :eyes]))
+    flags = screen(
+        context.session,
+        queries,
+        table,
+        templates.eyes[:count] * stores,
+        either_from=0 if context.match.lookback else count,
+        limit=context.match.max_candidates,
+        pace=pace,
+        before=rows,
+        advance=context.monitor.advance,
+    )
+    context.monitor.comparisons += flags.comparisons
+    return flags
+
+
+def _pairs(other: NDArray[np.int64], row: NDArray[np.int64], mirrored: NDArray[np.bool_]) -> NDArray[np.void]:
+    pairs = np.empty(len(other), PAIR)
+    pairs["other"], pairs["row"], pairs["mirrored"] = other, row, mirrored
+    return pairs

@@ -1,0 +1,143 @@
+"""Before any share is touched: what the stores know of each job, and how many of the jobs can run together."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from iris_mpc.server.batch.suspects import MAX_STRIKES, Strikes, company
+from iris_mpc.server.collective import pool
+from iris_mpc.server.context import Context
+from iris_mpc.server.job import ADDS, STORES, TARGETS, VERIFIES, WRITES, Answer, Job
+from iris_mpc.store.records import Entry, Fact, Failures, Outcome, Tombstone, serial_key
+
+F = TypeVar("F", bound=Fact)
+
+
+@dataclass
+class Task:
+    """A job, with the stored state that bears on it."""
+
+    job: Job
+    target: int | None = None  # the person that it names
+    holder: int | None = None  # who has the reference that it wants to store
+    failures: Failures | None = None  # the target's
+    earlier: Answer | None = None  # the settled answer, if the job has run before
+    refusal: str | None = None
+    strikes: int = 0
+
+    @property
+    def runs(self) -> bool:
+        return self.earlier is None and self.refusal is None
+
+
+class _Findings(Struct):
+    faults: list[str | None]
+    strikes: list[int]
+    facts: list[Fact]
+    holders: list[Entry]  # without shares
+
+
+def preflight(context: Context, jobs: Sequence[Job], strikes: Strikes, full: Sequence[int]) -> list[Task]:
+    """Tasks for the first of the jobs, equal at all three parties: they pool their records, so damage hides none."""
+    findings = pool(context.link, _look_up(context, jobs, strikes), _Findings)
+    facts = sorted((fact for party in findings for fact in party.facts), key=attrgetter("batch"))
+    outcomes = _newest(Outcome, (fact for fact in facts if context.head.includes(fact.batch)))
+    failures, tombstones = _newest(Failures, facts), _newest(Tombstone, facts)
+    holders = {
+        entry.reference: entry.serial_id
+        for party in findings
+        for entry in party.holders
+        if entry.stamp == context.index.stamp(entry.serial_id)
+    }
+
+    tasks = []
+    for position, job in enumerate(jobs):
+        task = Task(job, strikes=max(party.strikes[position] for party in findings))
+        if job.kind in TARGETS:
+            task.target = holders.get(job.reference) if job.serial_id is None else job.serial_id
+        elif job.kind in ADDS:
+            task.holder = holders.get(job.reference)
+        key = serial_key(task.target) if task.target else b""
+        task.failures = failures.get(key)
+        outcome = outcomes.get(job.key)
+        if outcome and outcome.binding == binding(job):
+            task.earlier = msgspec.msgpack.decode(outcome.answer, type=Answer)
+        elif outcome:
+            task.refusal = "this request_id has been used for different content"
+        else:
+            fault = next(filter(None, (party.faults[position] for party in findings)), None)
+            task.refusal = fault or _refusal(context, task, key in tombstones, full)
+        tasks.append(task)
+    return tasks[: _independent(tasks, context.head.db_len)]
+
+
+def binding(job: Job) -> bytes:
+    """What a repeated request must have in common with the first. A deletion has no MAC, and needs none."""
+    return job.binding or (serial_key(job.serial_id) if job.serial_id else b"")
+
+
+def _look_up(context: Context, jobs: Sequence[Job], strikes: Strikes) -> _Findings:
+    store = context.store
+    holders = store.entries(references={job.reference for job in jobs if job.reference is not None})
+
+    def keys(kinds: Iterable[str]) -> set[bytes]:
+        named = {job.serial_id for job in jobs if job.kind in kinds and job.serial_id}
+        return {serial_key(serial_id) for serial_id in named.union(entry.serial_id for entry in holders)}
+
+    facts: list[Fact] = [
+        *store.facts(Outcome, {job.key for job in jobs if job.kind in WRITES or job.durable}),
+        *store.facts(Tombstone, keys(TARGETS)),
+        *store.facts(Failures, keys(VERIFIES)),
+    ]
+    return _Findings([job.fault for job in jobs], list(map(strikes.of, jobs)), facts, [e.holding() for e in holders])
+
+
+def _newest(kind: type[F], facts: Iterable[Fact]) -> dict[bytes, F]:
+    return {fact.key: fact for fact in facts if isinstance(fact, kind)}
+
+
+def _refusal(context: Context, task: Task, deleted: bool, full: Sequence[int]) -> str | None:
+    job, db_len = task.job, context.head.db_len
+    if task.strikes >= MAX_STRIKES:
+        return f"the request failed {task.strikes} batches in a row, the last ones alone: see the parties' logs"
+    if full and job.kind in STORES:
+        return f"the disk or database of party {full[0]} is full"
+    if unknown := [serial_id for serial_id in job.either_eye_serial_ids if not 0 < serial_id <= db_len]:
+        return f"unknown serial id {unknown[0]} in either_eye_serial_ids"
+    if job.kind not in TARGETS:
+        return None
+    if task.target is None:
+        return "unknown reference: nobody enrolled has it"
+    if not 0 < task.target <= db_len:
+        return f"unknown serial id {task.target}"
+    if deleted:
+        return f"serial id {task.target} has been deleted"
+    if not context.index.stamp(task.target) and job.kind != "delete":  # a backup may still hold the person
+        return f"the enrolment of serial id {task.target} has been rolled back"
+    return None
+
+
+def _independent(tasks: Sequence[Task], db_len: int) -> int:
+    """How many tasks, from the first, name nothing that an earlier one may change. The rest wait for the next batch.
+
+    So everything but the matches can be looked up before the batch runs.
+    """
+    changed: set[object] = set()
+    grows, room = False, len(tasks)
+    for position, task in enumerate(tasks):
+        job = task.job
+        room = min(room, company(task.strikes))
+        serial_ids = {task.target, task.holder, *job.either_eye_serial_ids} - {None}
+        newcomer = grows and any(serial_id and serial_id > db_len for serial_id in serial_ids)
+        if position >= room or newcomer or changed & {job.key, job.reference, *serial_ids}:
+            return position
+        if job.durable or (task.runs and job.kind in WRITES):
+            changed.add(job.key)
+        if task.runs and job.kind in WRITES:
+            changed |= {task.target, job.reference} - {None}
+            grows = grows or job.kind in ADDS
+    return len(tasks)

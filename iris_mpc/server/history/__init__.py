@@ -1,0 +1,1 @@
+"""The chain of batches: adding to it, and agreeing on it after a fault."""

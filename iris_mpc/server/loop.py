@@ -1,0 +1,214 @@
+"""The batch loop of one epoch: sync, settle, run, commit."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+import structlog
+
+from iris_mpc.errors import ConfigError, LinkError
+from iris_mpc.server import sync_state
+from iris_mpc.server.agreement import Agreement, agree
+from iris_mpc.server.batch.preflight import binding, preflight
+from iris_mpc.server.batch.refresh import refresh_batch
+from iris_mpc.server.batch.replay import as_replayed
+from iris_mpc.server.batch.run import run_batch
+from iris_mpc.server.batch.suspects import Strikes
+from iris_mpc.server.context import Context
+from iris_mpc.server.history.commit import Draft, commit, settle
+from iris_mpc.server.inbox import Inbox
+from iris_mpc.server.job import Answer, Job
+from iris_mpc.server.orders import Orders, draft_for
+from iris_mpc.server.settings import Settings
+from iris_mpc.server.shards.schedule import Schedule
+from iris_mpc.server.shards.shard import ShardStatus
+from iris_mpc.server.sync_state import Order, SyncState
+from iris_mpc.store.records import Head, Outcome
+
+log = structlog.get_logger()
+
+HEARTBEAT_S = 0.5
+_FIRST_PAUSE_S = 0.002  # before asking again whether the peers hold our requests; it doubles
+
+
+@dataclass
+class Desk:
+    """What outlives an epoch."""
+
+    settings: Callable[[], Settings]
+    inbox: Inbox
+    schedule: Schedule
+    orders: Orders = field(default_factory=Orders)
+    strikes: Strikes = field(default_factory=Strikes)
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+
+class Loop:
+    def __init__(self, context: Context, desk: Desk) -> None:
+        self._context, self._desk, self._monitor = context, desk, context.monitor
+        self._looked_up: set[str] = set()
+        self._bytes_sent = dict.fromkeys(context.link.peers, 0)
+        self._refresh_turn = False
+        self._pause_s = _FIRST_PAUSE_S
+
+    def run(self) -> None:
+        """Returns when this party stops. Any failure ends the epoch."""
+        jobs, agreement = self._sync(self._context.head)
+        while not agreement.stopping:
+            start = time.perf_counter()
+            draft = self._work(jobs, agreement)
+            if draft and draft.writes:
+                jobs, agreement = self._write(draft, agreement, start)
+                continue
+            if draft:
+                self._deliver(draft)
+            self._wait(agreement.batch_size, idle=draft is None)
+            jobs, agreement = self._sync(self._context.head)
+        if self._context.link.party not in agreement.stopping:
+            raise LinkError(f"party {agreement.stopping[0]} has stopped")
+
+    def _work(self, jobs: list[Job], agreement: Agreement) -> Draft | None:
+        """An operator's order comes first. A refresh takes every other batch."""
+        if agreement.order:
+            return self._obey(*agreement.order)
+        self._refresh_turn = not (jobs and self._refresh_turn)
+        if self._context.head.refresh_left and self._refresh_turn and not agreement.full:
+            with self._monitor.stage("refresh"):
+                return refresh_batch(self._context)
+        self._refresh_turn = False
+        return self._run_jobs(jobs[: agreement.batch_size], agreement) if jobs else None
+
+    def _run_jobs(self, jobs: list[Job], agreement: Agreement) -> Draft:
+        context, strikes = self._context, self._desk.strikes
+        for job in jobs:
+            job.started = True
+        try:
+            with self._monitor.stage("preflight"):
+                tasks = preflight(context, jobs, strikes, agreement.full)
+            jobs = jobs[: len(tasks)]
+            draft = run_batch(context, tasks, agreement)
+            context.link.confirm()
+        except Exception:
+            strikes.add(jobs)
+            raise
+        self._monitor.batches += 1
+        self._monitor.last_batch_fill = len(jobs)
+        return draft
+
+    def _obey(self, party: int, order: Order, batch: int) -> Draft:
+        orders, head = self._desk.orders, self._context.head
+        ticket = orders.next() if party == self._context.link.party else None
+        try:
+            draft = draft_for(order, batch, head)
+        except ConfigError as error:
+            if ticket:
+                orders.fail(ticket, error)
+            return Draft()
+        if ticket:
+            ticket.done_in = head.batch + 1
+        log.info("an operator's order", order=order.name.lower(), through_party=party, batch=head.batch + 1)
+        return draft
+
+    def _write(self, draft: Draft, agreement: Agreement, start: float) -> tuple[list[Job], Agreement]:
+        """The next SyncState is also what tells each party that the other two have committed."""
+        context, schedule = self._context, self._desk.schedule
+        draft.checkpoint = draft.checkpoint or schedule.is_due(context.head, agreement.checkpoint_interval)
+        with self._monitor.stage("commit"):
+            head = commit(context, draft, agreement.time)
+        jobs, agreement = self._sync(head, {job.queue_id for job, _ in draft.answers})
+        with self._monitor.stage("settle"):
+            settle(context, draft, head)
+        schedule.time_batch(time.perf_counter() - start, agreement.batch_size, head.db_len)
+        if draft.checkpoint:
+            schedule.start(head.batch)
+        self._deliver(draft)
+        return jobs, agreement
+
+    def _deliver(self, draft: Draft) -> None:
+        self._report()
+        self._desk.strikes.clear(job for job, _ in draft.answers)
+        for job, answer in draft.answers:
+            self._monitor.results[job.kind, answer.result.status] += 1
+            self._desk.inbox.answer(job, answer)
+
+    def _wait(self, batch_size: int, *, idle: bool) -> None:
+        inbox = self._desk.inbox
+        self._pause_s = min(2 * self._pause_s, HEARTBEAT_S) if idle and len(inbox) else _FIRST_PAUSE_S
+        if not len(inbox):
+            inbox.wait(HEARTBEAT_S)
+            if 0 < len(inbox) < batch_size:
+                self._desk.stopping.wait(self._desk.settings().batch_wait_ms / 1000)
+        elif idle:
+            inbox.wait(self._pause_s)
+
+    def _sync(self, head: Head, running: set[str] | None = None) -> tuple[list[Job], Agreement]:
+        """Exchanges SyncStates. Returns the jobs that all three hold, in the agreed order."""
+        context, inbox, settings = self._context, self._desk.inbox, self._desk.settings()
+        queued, deleted = inbox.snapshot()
+        queued = self._unanswered({key: job for key, job in queued.items() if key not in (running or ())})
+        shards = context.shards.status()
+        self._desk.schedule.observe(shards)
+        buffers = context.link.gather(sync_state.serialize(self._state(head, shards, list(queued), deleted)))
+        agreement = agree([sync_state.deserialize(buffer) for buffer in buffers])
+
+        alone = queued.keys() - agreement.common
+        dropped = [job for key, job in queued.items() if key in alone and key in agreement.deleted]
+        inbox.withdraw(dropped, "another party has dropped the request", for_good=False)
+        inbox.expire({*agreement.common, *(running or ())}, settings.request_timeout)
+        self._desk.orders.reply(context.head, agreement.checkpointed, shards.written.error)
+        self._monitor.batch_size, self._monitor.checkpoint_interval = (
+            agreement.batch_size,
+            agreement.checkpoint_interval,
+        )
+        self._note_residence(shards.resident_share)
+        self._report()
+        return [queued[key] for key in agreement.common], agreement
+
+    def _state(self, head: Head, shards: ShardStatus, queued: list[str], deleted: list[str]) -> SyncState:
+        desk, settings, backend = self._desk, self._desk.settings(), self._context.session.backend
+        ticket = desk.orders.next()
+        self._context.store.folder.min_free_bytes = settings.min_free_disk
+        return SyncState(
+            batch=head.batch,
+            digest=head.digest,
+            db_len=head.db_len,
+            batch_size=settings.batch_size,
+            chunk_pairs=backend.chunk_pairs,
+            lanes=backend.lanes,
+            checkpoint_interval=min(desk.schedule.wanted_interval(settings.checkpoint), sync_state.MAX_INTEGER),
+            checkpointed=shards.written.batch,
+            free_slots=max(0, shards.capacity - head.db_len),
+            disk_full=self._context.store.is_full(),
+            stopping=desk.stopping.is_set(),
+            clock=int(time.time()),
+            order=ticket.order if ticket else Order.NONE,
+            order_batch=ticket.batch if ticket else 0,
+            request_ids=queued,
+            deleted_request_ids=deleted,
+        )
+
+    def _unanswered(self, queued: dict[str, Job]) -> dict[str, Job]:
+        """Answers durable jobs that have run before. The peers may be done with them, and never hold them again."""
+        fresh = {job.key: job for key, job in queued.items() if job.durable and key not in self._looked_up}
+        for outcome in self._context.store.facts(Outcome, fresh):
+            job = fresh[outcome.key]
+            if self._context.head.includes(outcome.batch) and outcome.binding == binding(job):
+                self._desk.inbox.answer(job, as_replayed(msgspec.msgpack.decode(outcome.answer, type=Answer)))
+                queued.pop(job.queue_id, None)
+        self._looked_up = set(queued)
+        return queued
+
+    def _note_residence(self, share: float) -> None:
+        if share < 1 <= self._monitor.resident_share:
+            log.warning("the database has outgrown the GPU, and the rest is streamed: a larger batch_size now pays")
+        self._monitor.resident_share = share
+
+    def _report(self) -> None:
+        monitor, head, sent = self._monitor, self._context.head, dict(self._context.link.bytes_sent)
+        monitor.db_len, monitor.batch, monitor.timeline = head.db_len, head.batch, head.timeline
+        monitor.refresh_left, monitor.not_ready = head.refresh_left, None
+        monitor.bytes_sent.update({peer: sent[peer] - self._bytes_sent[peer] for peer in sent})
+        self._bytes_sent = sent
+        monitor.beat()

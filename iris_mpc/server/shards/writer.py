@@ -1,0 +1,66 @@
+"""Writes a shard's checkpoints in the background, one after another."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import structlog
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from iris_mpc.store.spectra_files import SpectraFiles
+
+log = structlog.get_logger()
+
+_SLOTS_PER_STEP = 32  # a batch waits for one step at most
+
+
+class Written(Struct, frozen=True):
+    """The last checkpoint that was finished, or given up."""
+
+    batch: int = 0
+    seconds: float = 0.0
+    error: str | None = None
+
+
+class CheckpointWriter:
+    def __init__(self, files: SpectraFiles, save: Callable[[NDArray[np.int64]], None]) -> None:
+        self._files, self._save = files, save
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._lock = threading.Lock()
+        self._wanted: tuple[int, set[int]] | None = None  # checkpoints that are asked for meanwhile merge into one
+        self._failed: set[int] = set()
+        self._cancelled = False
+        self.written = Written()
+
+    def write(self, batch: int, slots: Collection[int]) -> None:
+        with self._lock:
+            if self._wanted is None:
+                self._thread.submit(self._run)
+            waiting = self._wanted[1] if self._wanted else set()
+            waiting.update(slots)
+            self._wanted = batch, waiting
+
+    def close(self, *, finish: bool) -> None:
+        self._cancelled = self._cancelled or not finish
+        self._thread.shutdown()
+
+    def _run(self) -> None:
+        with self._lock:
+            (batch, wanted), self._wanted = self._wanted or (0, set()), None
+        start, error = time.perf_counter(), None
+        slots = np.array(sorted(wanted | self._failed), np.int64)
+        try:
+            for first in range(0, len(slots), _SLOTS_PER_STEP):
+                if self._cancelled:
+                    return
+                self._save(slots[first : first + _SLOTS_PER_STEP])
+            self._files.sync(slots)
+            self._failed = set()
+        except Exception as cause:  # it costs only time, at the next start
+            self._failed, error = set(slots.tolist()), str(cause)
+            if error != self.written.error:
+                log.warning("the checkpoint could not be written", batch=batch, error=error)
+        self.written = Written(batch, time.perf_counter() - start, error)

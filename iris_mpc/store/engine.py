@@ -1,0 +1,116 @@
+"""Opens SQLite or PostgreSQL, and holds all that differs between them."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from iris_mpc.errors import ConfigError, StoreError, StoreFullError
+
+_POSTGRES_FULL = ("53100", "53400", "54000")  # disk_full, and the limits that a quota trips
+_POSTGRES_CONNECTION = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+
+
+def open_engine(database_url: str | None, folder: Path) -> Engine:
+    """An engine with one connection, on a database in the newest format."""
+    try:
+        url = make_url(database_url or URL.create("sqlite", database=str(folder / "store.sqlite")))
+    except (ArgumentError, ValueError):
+        raise ConfigError("database_url is not a URL such as postgresql://user@host/database") from None
+    if url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
+        engine = _sqlite(url, Path(url.database))
+    elif url.get_backend_name() in ("postgres", "postgresql"):
+        engine = _postgres(url)
+    else:
+        raise ConfigError("database_url must name a PostgreSQL database or an SQLite file")
+    try:
+        with transaction(engine) as connection:
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", "iris_mpc.store:migrations")
+            command.upgrade(config, "head")
+    except CommandError as error:
+        engine.dispose()
+        raise ConfigError(f"the database was written by a newer iris-mpc, or by another program: {error}") from None
+    return engine
+
+
+@contextmanager
+def transaction(engine: Engine) -> Iterator[Connection]:
+    with _store_errors(), engine.begin() as connection:
+        yield connection
+
+
+def scrub(engine: Engine) -> None:
+    """Removes what deleted rows have left behind, as far as the database allows."""
+    with _store_errors(), engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        if engine.name == "sqlite" and connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+            raise StoreError("another program is reading the database, so deleted rows cannot be erased")
+
+
+@contextmanager
+def _store_errors() -> Iterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        cause = error.orig
+        full = (
+            getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            or getattr(cause, "sqlstate", None) in _POSTGRES_FULL
+        )
+        summary = str(cause).partition("\n")[0]  # later lines may quote a row
+        raise (StoreFullError if full else StoreError)(f"the database failed: {summary}") from None
+
+
+def _sqlite(url: URL, file: Path) -> Engine:
+    try:
+        file.touch(0o600)  # its journal gets the same mode
+    except OSError as error:
+        raise ConfigError(f"cannot use the database {file}: {error.strerror}") from None
+    engine = create_engine(url, pool_size=1, max_overflow=0, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON", "temp_store=MEMORY"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        """The driver by itself would leave migrations outside the transaction."""
+        if connection.get_execution_options().get("isolation_level") != "AUTOCOMMIT":
+            connection.exec_driver_sql("BEGIN")
+
+    return engine
+
+
+def _postgres(url: URL) -> Engine:
+    defaults = {name: value for name, value in _POSTGRES_CONNECTION.items() if name not in url.query}
+    try:
+        engine = create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args=defaults,
+            pool_size=1,
+            max_overflow=0,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise ConfigError("PostgreSQL needs the `postgres` extra: pip install '.[postgres]'") from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        lock = "SELECT pg_try_advisory_lock(hashtext('iris-mpc ' || coalesce(current_schema(), '')))"
+        if not connection.execute(lock).fetchone()[0]:
+            connection.close()
+            raise StoreError("the party is running: another process is using its database")
+        if connection.execute("SHOW synchronous_commit").fetchone()[0] == "off":
+            connection.execute("SET synchronous_commit = on")
+        connection.commit()
+
+    return engine

@@ -1,0 +1,1 @@
+"""Alembic revisions of the store. Their ids are its format versions."""

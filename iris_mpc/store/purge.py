@@ -1,0 +1,53 @@
+"""Deletes what a settled batch has made obsolete: deleted people, and entries that no view shows."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, select
+
+from iris_mpc.store.records import Failures, Head, Tombstone, current
+from iris_mpc.store.rows import kind_of, select_facts
+from iris_mpc.store.schema import entries, facts
+
+_PAGE = 10_000
+
+
+def purge(connection: Connection, before: Head, head: Head) -> bool:
+    """Brings a store that was purged up to `before` up to `head`. Returns whether any shares were deleted."""
+    news = select_facts(connection, facts.c.batch > before.batch, facts.c.kind.in_(map(kind_of, (Tombstone, Failures))))
+    deleted = [fact.serial_id for fact in news if isinstance(fact, Tombstone)]
+    for page in _pages(deleted):
+        connection.execute(delete(entries).where(entries.c.serial_id.in_(page)))
+    if newest := [{"k": fact.key, "b": fact.batch} for fact in news if isinstance(fact, Failures)]:
+        older = (facts.c.kind == kind_of(Failures), facts.c.key == bindparam("k"), facts.c.batch < bindparam("b"))
+        connection.execute(delete(facts).where(*older), newest)
+
+    hidden = [
+        row._asdict() for page in _pages(_suspects(connection, before, head)) for row in _hidden(connection, page, head)
+    ]
+    if hidden:
+        connection.execute(delete(entries).where(*(key == bindparam(key.name) for key in entries.primary_key)), hidden)
+    return bool(deleted or hidden)
+
+
+def _suspects(connection: Connection, before: Head, head: Head) -> Sequence[int]:
+    """The people who may have an entry that has just gone out of every view."""
+    dropped = set(before.checkpoints) - set(head.checkpoints)
+    if head.timeline != before.timeline or any(checkpoint.undone != head.undone for checkpoint in dropped):
+        return range(1, head.db_len + 1)
+    since = min(view.batch for view in (before, *dropped))
+    replaced = select(entries.c.serial_id).where(entries.c.batch > since, entries.c.replaces)
+    return sorted(set(connection.scalars(replaced)))
+
+
+def _hidden(connection: Connection, serial_ids: Sequence[int], head: Head) -> Iterator[Row[Any]]:
+    query = select(*entries.primary_key).where(entries.c.serial_id.in_(serial_ids)).order_by(entries.c.serial_id)
+    for _, group in groupby(connection.execute(query), attrgetter("serial_id")):
+        rows = set(group)
+        yield from rows - {current(rows, view) for view in (head, *head.checkpoints)}
+
+
+def _pages(items: Sequence[int]) -> Iterator[Sequence[int]]:
+    return (items[start : start + _PAGE] for start in range(0, len(items), _PAGE))

@@ -1,0 +1,192 @@
+"""One party's durable truth. It knows nothing of the other two."""
+
+import hashlib
+import time
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from iris_mpc.errors import ConfigError, StoreFullError
+from iris_mpc.store.engine import open_engine, scrub, transaction
+from iris_mpc.store.folder import DataFolder
+from iris_mpc.store.purge import purge
+from iris_mpc.store.records import Changes, Entry, Fact, Head, Marks, Tombstone, pack, unpack
+from iris_mpc.store.rows import insert_changes, kind_of, select_entries, select_facts, select_heads
+from iris_mpc.store.schema import batches, entries, facts
+from iris_mpc.store.schema import party as party_table
+
+F = TypeVar("F", bound=Fact)
+
+FULL_PAUSE_S = 30  # how long the store counts as full after a write found no room
+_MARKS = msgspec.msgpack.Decoder(Marks)
+
+
+class Store:
+    """Used by one thread at a time. Each method is one transaction, and raises StoreError."""
+
+    def __init__(
+        self, data_dir: Path, database_url: str | None, *, cluster_id: str, party: int, width: int, min_free_disk: int
+    ) -> None:
+        self.origin = Head(digest=hashlib.sha256(b"iris-mpc history " + cluster_id.encode()).digest())
+        self._full_until = 0.0
+        with ExitStack() as stack:
+            self.folder = DataFolder(data_dir, min_free_disk)
+            stack.callback(self.folder.close)
+            if not self.folder.has_room():
+                self.folder.spend_reserve()
+            self.engine = open_engine(database_url, data_dir)
+            stack.callback(self.engine.dispose)
+            self._claim(cluster_id, party, width)
+            self.close = stack.pop_all().close
+
+    def is_full(self) -> bool:
+        """Whether only deletions and other small records should be written."""
+        if time.monotonic() < self._full_until or not self.folder.has_room():
+            return True
+        self.folder.keep_reserve()
+        return False
+
+    # History
+
+    def head(self, batch: int | None = None) -> Head | None:
+        """The state after a batch, by default the last one committed. None if it is missing or damaged."""
+        with self._transaction() as connection:
+            if batch is None:
+                batch = connection.scalar(select(func.max(batches.c.batch))) or 0
+            return next(iter(select_heads(connection, batches.c.batch == batch)), None) if batch else self.origin
+
+    def marks(self) -> Marks:
+        with self._transaction() as connection:
+            return self._marks(connection)
+
+    def mark(self, **changes: Any) -> None:
+        with self._transaction() as connection:
+            self._mark(connection, **changes)
+
+    @contextmanager
+    def committing(self, changes: Changes, db_len: int) -> Iterator[None]:
+        """Writes the changes on top of `db_len` serial ids, runs the block, and commits unless that fails."""
+        with self._transaction() as connection:
+            insert_changes(connection, changes, db_len)
+            yield
+
+    def settle(self, head: Head) -> None:
+        """Records that all three have committed `head`, and erases what it made obsolete."""
+        before = self.head(self.marks().settled) or self.origin
+        with self._transaction() as connection:
+            purged = purge(connection, before, head)
+            self._mark(connection, settled=head.batch)
+        if purged:
+            self.scrub()
+
+    def scrub(self) -> None:
+        with self._noting_full():
+            scrub(self.engine)
+
+    def undo_to(self, batch: int) -> None:
+        """Forgets every later batch. With 0, forgets everything."""
+        with self._transaction() as connection:
+            for table in (batches, entries, facts):
+                connection.execute(delete(table).where(table.c.batch > batch) if batch else delete(table))
+            self._mark(connection, settled=min(batch, self._marks(connection).settled))
+
+    def page_end(self, after: int, last: int, rows: int) -> int:
+        """The batch up to which about `rows` rows a table were written since `after`."""
+        with self._transaction() as connection:
+            columns = (table.c.batch for table in (batches, entries, facts))
+            ends = [connection.scalar(select(c).where(c > after).order_by(c).offset(rows).limit(1)) for c in columns]
+        return min(end for end in (*ends, last) if end is not None)
+
+    def changes(self, first: int, last: int) -> Changes:
+        with self._transaction() as connection:
+            return Changes(
+                select_heads(connection, batches.c.batch.between(first, last)),
+                select_entries(connection, entries.c.batch.between(first, last)),
+                select_facts(connection, facts.c.batch.between(first, last)),
+            )
+
+    # Look-ups
+
+    def entries(self, serial_ids: Collection[int] = (), references: Collection[str] = ()) -> list[Entry]:
+        """Every version of these people that has an intact component."""
+        wanted = [(entries.c.serial_id, list(serial_ids)), (entries.c.reference, [r.encode() for r in references])]
+        with self._transaction() as connection:
+            return [e for column, keys in wanted if keys for e in select_entries(connection, column.in_(keys))]
+
+    def facts(self, kind: type[F], keys: Collection[bytes]) -> list[F]:
+        if not keys:
+            return []
+        with self._transaction() as connection:
+            return cast(list[F], select_facts(connection, facts.c.kind == kind_of(kind), facts.c.key.in_(list(keys))))
+
+    def deleted_between(self, first: int, last: int) -> list[int]:
+        with self._transaction() as connection:
+            found = select_facts(connection, facts.c.kind == kind_of(Tombstone), facts.c.batch.between(first, last))
+        return [cast(Tombstone, tombstone).serial_id for tombstone in found]
+
+    def index(self, head: Head, first: int, last: int) -> NDArray[np.int64]:
+        """[serial ids from first to last, (stamp, eyes)] of the current entries, unchecked; zero where there is none."""
+        query = (
+            select(entries.c.serial_id, entries.c.stamp, entries.c.eyes)
+            .where(entries.c.serial_id.between(first, last), entries.c.version <= head.batch)
+            .where(*(~entries.c.version.between(*stretch) for stretch in head.undone))
+            .order_by(entries.c.serial_id, entries.c.version, entries.c.batch)
+        )
+        with self._transaction() as connection:
+            newest = {serial_id: (stamp, eyes) for serial_id, stamp, eyes in connection.execute(query)}
+        return np.array([newest.get(serial_id, (0, 0)) for serial_id in range(first, last + 1)], np.int64)
+
+    def mend(self, serial_id: int, repaired: Collection[Entry]) -> None:
+        """Replaces a person's damaged rows with these entries."""
+        with self._transaction() as connection:
+            intact = select_entries(connection, entries.c.serial_id == serial_id)
+            merged = {(entry.version, entry.batch): entry for entry in (*intact, *repaired)}
+            connection.execute(delete(entries).where(entries.c.serial_id == serial_id))
+            insert_changes(connection, Changes(entries=list(merged.values())), db_len=serial_id)
+
+    def erase(self, serial_ids: Collection[int]) -> None:
+        """Deletes the entries of people whose tombstones only the peers still have."""
+        with self._transaction() as connection:
+            connection.execute(delete(entries).where(entries.c.serial_id.in_(list(serial_ids))))
+        self.scrub()
+
+    def _claim(self, cluster_id: str, party: int, width: int) -> None:
+        mine = {"party": party, "cluster_id": cluster_id, "width": width}
+        with self._transaction() as connection:
+            owner = connection.execute(select(party_table)).mappings().first()
+            if owner is None:
+                connection.execute(insert(party_table).values(**mine, marks=pack(Marks())))
+            elif wrong := [
+                f"{name} {owner[name]}, not {value}" for name, value in mine.items() if owner[name] != value
+            ]:
+                raise ConfigError(f"the database of {self.folder.path} belongs to {' and '.join(wrong)}")
+
+    def _marks(self, connection: Connection) -> Marks:
+        if marks := unpack(connection.execute(select(party_table.c.marks)).scalar_one(), _MARKS):
+            return marks
+        last = connection.scalar(select(func.max(batches.c.batch))) or 1
+        return Marks(settled=last - 1)  # damaged; but no batch starts until the one before it is settled
+
+    def _mark(self, connection: Connection, **changes: Any) -> None:
+        marks = msgspec.structs.replace(self._marks(connection), **changes)
+        connection.execute(update(party_table).values(marks=pack(marks)))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with self._noting_full(), transaction(self.engine) as connection:
+            yield connection
+
+    @contextmanager
+    def _noting_full(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreFullError:
+            self._full_until = time.monotonic() + FULL_PAUSE_S
+            self.folder.spend_reserve()
+            raise

@@ -1,0 +1,104 @@
+"""The Backend interface on a GPU: arguments are checked here, and the launchers beside this file queue the kernels."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iris_mpc.compute.backend import ROWS, TAG_BYTES, TILE, Array, Backend, Components, Stream, Table
+from iris_mpc.compute.cuda import gates, screen, seal
+from iris_mpc.compute.cuda.checks import checked
+from iris_mpc.compute.cuda.device import LANES, open_device
+from iris_mpc.compute.cuda.memory import TableMemory
+from iris_mpc.compute.cuda.table import CudaTable
+
+
+class CudaBackend(Backend):
+    """Any thread may call it; doing so, or reading `xp`, makes this GPU the thread's device."""
+
+    lanes = LANES
+
+    def __init__(self, index: int, memory_limit: int | None = None) -> None:
+        """`memory_limit` bounds the bytes that this backend's tables take on the device."""
+        import cupy
+
+        self.name = f"cuda:{index}"
+        self._device = open_device(cupy, index)
+        self._memory = TableMemory(self._device, memory_limit)
+        self.chunk_pairs = self._device.chunk_pairs
+
+    @property
+    def xp(self) -> Any:  # type: ignore[override]
+        return self._device.use()
+
+    def to_device(self, array: NDArray[Any]) -> Array:
+        return self.xp.asarray(array, order="C")
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return cast(NDArray[Any], self.xp.asnumpy(array))
+
+    def synchronize(self) -> None:
+        self._device.synchronize()
+
+    def lane(self) -> AbstractContextManager[None]:
+        return self._device.lane()
+
+    def keystream(self, stream: Stream, words: int) -> Array:
+        return gates.keystream(self._device, stream, int(words))
+
+    def residues(self, stream: Stream, count: int, modulus: int) -> Array:
+        if not 0 < modulus <= 1 << 16:
+            raise ValueError(f"residues modulo {modulus} do not fit in 16 bits")
+        return gates.residues(self._device, stream, int(count), modulus)
+
+    def and_share(self, x: Components, y: Components, pads: tuple[Stream, Stream]) -> Array:
+        return self.carry_share(x, y, (None, None), pads)
+
+    def carry_share(self, a: Components, b: Components, carry: Components, pads: tuple[Stream, Stream]) -> Array:
+        parts = (*a, *b, *carry)
+        shape = next((part.shape for part in parts if part is not None), None)
+        if shape is None:
+            raise ValueError("a gate needs at least one array")
+        arrays = [None if part is None else checked(self._device, part, np.uint32, shape) for part in parts]
+        return gates.majority(self._device, arrays, pads, shape)
+
+    def add_planes(self, planes: Array, plus: Sequence[Array | Stream] = (), minus: Sequence[Stream] = ()) -> Array:
+        if planes.ndim != 2 or len(plus) + len(minus) > 2:
+            raise ValueError("add_planes takes planes [k, n] and at most two terms")
+        planes, *terms = (
+            term if isinstance(term, Stream) else checked(self._device, term, np.uint32, planes.shape)
+            for term in (planes, *plus)
+        )
+        return gates.add_planes(self._device, planes, terms, minus)
+
+    def seal(self, stream: Stream, data: Array) -> Array:
+        return seal.seal(self._device, stream, checked(self._device, data, np.uint8, (data.size,)))
+
+    def unseal(self, stream: Stream, sealed: Array) -> tuple[Array, Array]:
+        if sealed.size < TAG_BYTES:
+            raise ValueError(f"{sealed.size} bytes are too few to hold a tag")
+        return seal.unseal(self._device, stream, checked(self._device, sealed, np.uint8, (sealed.size,)))
+
+    def table(self, width: int, eyes: int) -> Table:
+        self._device.compile(width)
+        return CudaTable(self._device, self._memory, width, eyes)
+
+    def capacity(self, table: Table) -> int:
+        return cast(CudaTable, table).capacity()
+
+    def prepare(self, probes: Array) -> screen.Probes:
+        queries, eyes, width, _ = probes.shape
+        self._device.compile(width)
+        return screen.prepare(self._device, checked(self._device, probes, np.uint16, (queries, eyes, width, ROWS)))
+
+    def scores(
+        self, probes: screen.Probes, table: Table, first: int, tiles: int, dither: tuple[Stream, Stream], offset: int
+    ) -> Array:
+        held, first, tiles = cast(CudaTable, table), int(first), int(tiles)
+        if (len(probes.fragments), probes.width) != (held.eyes, held.width):
+            raise ValueError(f"the probes do not have the table's {held.eyes} eyes of width {held.width}")
+        if first < 0 or first % TILE or first // TILE + tiles > held.reserved_tiles:
+            raise IndexError(f"{tiles} tiles from slot {first} are not among the {held.reserved_tiles} reserved tiles")
+        return screen.scores(self._device, probes, held, first // TILE, tiles, dither, offset)

@@ -1,0 +1,140 @@
+"""One GPU, as all backends of this process share it: its compiled kernels, its streams and its workspace.
+
+CuPy returns a dropped array at once to a pool that belongs to the stream that made it. So an array that another
+stream reads must stay referenced until that stream has been synchronised.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from iris_mpc.compute.backend import Stream
+from iris_mpc.compute.cuda import sources
+
+LANES = 3  # one computing, one on the link and one fetching tiles from the host
+_MAX_CHUNK_PAIRS = 1 << 23  # enough that launching a chunk's kernels takes less time than running them
+_LANE_BYTES_PER_PAIR = 320  # eight sets of planes; or one, with the buffers of `scores`
+_STREAM = np.dtype("V44")
+
+
+def unavailable(index: int) -> str | None:
+    """Why GPU `index` cannot be used, or None once its kernels are compiled and its workspace is set aside."""
+    try:
+        import cupy
+    except ImportError as error:
+        if error.name == "cupy":
+            return "CuPy is not installed (it comes with iris-mpc[cuda12] or iris-mpc[cuda13])"
+        return f"CuPy does not load: {_summary(error)}"
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        if not 0 <= index < count:
+            return f"there is no GPU {index}: CUDA finds {count}"
+        capability = int(cupy.cuda.Device(index).compute_capability)
+        if capability < 80:
+            return f"GPU {index} has compute capability {capability / 10}, and the kernels need 8.0"
+        open_device(cupy, index)
+    except Exception as error:  # the driver, the compiler and the loader of each have their own
+        return _summary(error)
+    return None
+
+
+def _summary(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+class Device:
+    def __init__(self, cp: Any, index: int) -> None:
+        self.cp, self._device = cp, cp.cuda.Device(index)
+        self.use()
+        attributes = self._device.attributes
+        self.multiprocessors: int = attributes["MultiProcessorCount"]
+        self.shared_bytes: int = attributes["MaxSharedMemoryPerBlockOptin"]
+        self.total_bytes: int = self._device.mem_info[1]
+        self.chunk_pairs = min(_MAX_CHUNK_PAIRS, 1 << (self.total_bytes // 8192).bit_length() - 1)
+        self._kernels: dict[tuple[str, int | None], Any] = {}
+        self._compiled: set[int | None] = set()
+        self._compiling = threading.Lock()
+        self.compile(None)
+
+        # The lanes and the batch loop get their memory now, where other processes on this card can see that it is gone.
+        self._idle = [cp.cuda.Stream(non_blocking=True) for _ in range(LANES + 1)]
+        self._workspace_bytes = len(self._idle) * self.chunk_pairs * _LANE_BYTES_PER_PAIR
+        for stream in self._idle:
+            with stream:
+                cp.cuda.alloc(self._workspace_bytes // len(self._idle))
+
+    def use(self) -> Any:
+        """Makes this the thread's device from now on, and returns CuPy."""
+        self._device.use()
+        return self.cp
+
+    def synchronize(self) -> None:
+        self.use().cuda.get_current_stream().synchronize()
+
+    @contextmanager
+    def lane(self) -> Iterator[None]:
+        """Streams are reused, because each keeps a pool of its own."""
+        self.synchronize()
+        try:
+            stream = self._idle.pop()
+        except IndexError:
+            stream = self.cp.cuda.Stream(non_blocking=True)
+        try:
+            with stream:
+                yield
+        finally:
+            stream.synchronize()
+            self._idle.append(stream)
+
+    def spare_bytes(self) -> int:
+        """Free memory, less any of the workspace that the pool has given back, and a margin for other libraries."""
+        missing = max(0, self._workspace_bytes - self.use().get_default_memory_pool().total_bytes())
+        return int(self._device.mem_info[0] - missing - self.total_bytes // 32)
+
+    def compile(self, width: int | None) -> None:
+        """Compiles the kernels for one width, or those that need none. CuPy keeps the result on disk."""
+        with self._compiling:
+            if width in self._compiled:
+                return
+            for family in sources.FAMILIES_BY_WIDTH if width else sources.FAMILIES:
+                text = sources.source(family)
+                module = self.use().RawModule(code=text, options=sources.options(width))
+                for name in sources.kernel_names(text):
+                    kernel = self._kernels[name, width] = module.get_function(name)
+                    kernel.max_dynamic_shared_size_bytes = self.shared_bytes
+            self._compiled.add(width)
+
+    def launch(
+        self,
+        name: str,
+        grid: tuple[int, ...],
+        threads: int,
+        arguments: Sequence[Any],
+        shared_bytes: int = 0,
+        width: int | None = None,
+    ) -> None:
+        """Queues a kernel on the thread's stream, unless the grid is empty."""
+        if all(grid):
+            self._kernels[name, width](grid, (threads,), tuple(map(_argument, arguments)), shared_mem=shared_bytes)
+
+    def launch_each(self, name: str, count: int, arguments: Sequence[Any], width: int | None = None) -> None:
+        """Queues a kernel with at least `count` threads."""
+        self.launch(name, (-(-count // 128),), 128, arguments, width=width)
+
+
+def _argument(value: Any) -> Any:
+    """CuPy passes a NumPy array of one element by value, and a device array as its address."""
+    if isinstance(value, Stream):
+        return np.frombuffer(value.key + value.nonce, _STREAM)
+    if value is None or isinstance(value, int | np.integer):
+        return np.int64(value or 0)
+    return value
+
+
+@cache
+def open_device(cp: Any, index: int) -> Device:
+    return Device(cp, index)

@@ -1,0 +1,67 @@
+"""Where a backend's tables live: on the device up to a limit, and beyond it in pinned host memory."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from iris_mpc.compute.cpu.memory import available_bytes
+from iris_mpc.compute.cuda.device import Device
+
+_HOST_MARGIN_BYTES = 2 << 30  # pinned pages cannot be reclaimed, so leave the rest of the process plenty
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+
+
+class Block(NamedTuple):
+    """Zeroed memory. Kernels can use its address wherever it is, but host memory only at the speed of the bus."""
+
+    pointer: Any  # frees the memory when dropped
+    resident: bool
+
+    @property
+    def address(self) -> int:
+        return int(self.pointer.ptr)
+
+
+class TableMemory:
+    def __init__(self, device: Device, limit_bytes: int | None) -> None:
+        self._device = device
+        self._limit_bytes = device.total_bytes if limit_bytes is None else limit_bytes
+        self._pool = device.use().cuda.MemoryPool()  # its own, so that lasting blocks do not cut up the workspace
+
+    def device_room(self) -> int:
+        spare = self._device.spare_bytes() + self._pool.free_bytes()
+        return max(0, int(min(spare, self._limit_bytes - self._pool.used_bytes())))
+
+    def host_room(self) -> int:
+        return max(0, available_bytes() - _HOST_MARGIN_BYTES)
+
+    def allocate(self, unit_bytes: int, units: int) -> tuple[Block, int]:
+        """A block of at least one and at most so many units, and how many it has. Raises MemoryError."""
+        room = self.device_room()
+        if count := min(units, room // unit_bytes):
+            try:
+                return self._on_device(count * unit_bytes, room), count
+            except MemoryError:
+                pass  # another process on this card was quicker
+        if count := min(units, self.host_room() // unit_bytes):
+            return self._on_host(count * unit_bytes), count
+        raise MemoryError("the GPU's memory and the host's are full")
+
+    def _on_device(self, size: int, room: int) -> Block:
+        cuda = self._device.use().cuda
+        self._pool.set_limit(size=self._pool.used_bytes() + room)  # past it, the pool gives back what it has cached
+        pointer = self._pool.malloc(size)
+        cuda.runtime.memsetAsync(pointer.ptr, 0, size, cuda.get_current_stream().ptr)
+        return Block(pointer, resident=True)
+
+    def _on_host(self, size: int) -> Block:
+        cuda = self._device.use().cuda
+        try:
+            memory = cuda.PinnedMemory(size, cuda.runtime.hostAllocPortable)  # CuPy's pool would round the size up
+        except cuda.runtime.CUDARuntimeError as error:
+            if error.status != _OUT_OF_MEMORY:
+                raise
+            raise MemoryError(f"the host cannot pin {size} more bytes") from error
+        pointer = cuda.PinnedMemoryPointer(memory, 0)
+        np.frombuffer(pointer, np.uint8, size).fill(0)
+        return Block(pointer, resident=False)

@@ -70,16 +70,19 @@ def init_cluster(directory: Path | str, width: int = 256, base_port: int = DEFAU
 
 
 def _init_party(directory: Path, party: int, ports: Ports, shards: int, token_hash: str) -> Card:
-    name, keys, api_url = f"party{party}", f"keys/party{party}", f"https://127.0.0.1:{ports.api}"
-    certificate = provision.write_identity(
-        directory / f"{keys}.key", directory / f"{keys}.crt", name, api_url, provision.CERTIFICATE_DAYS
-    )
+    name, keys = f"party{party}", f"keys/party{party}"
     listen = [f"127.0.0.1:{port}" for port in (ports.api, ports.peer, ports.monitor)]
     file = directory / f"{name}.toml"
-    files.write(file, provision.party_file(party, keys=keys, data_dir=f"data/{name}", listen=listen))
+    files.write(file, provision.party_file(keys, f"data/{name}", listen, party))
     files.edit_toml(file, {"clients": {"trial": {"token_sha256": [token_hash], "rights": list(get_args(Right))}}})
-    peers = tuple(f"127.0.0.1:{ports.peer + shard}" for shard in range(shards))
-    return Card(name=name, api_url=api_url, peer_addresses=peers, certificates=(certificate,))
+    return provision.new_identity(
+        directory / f"{keys}.key",
+        directory / f"{keys}.crt",
+        provision.CERTIFICATE_DAYS,
+        name=name,
+        api_url=f"https://{listen[0]}",
+        peer_addresses=[f"127.0.0.1:{ports.peer + shard}" for shard in range(shards)],
+    )
 
 
 class TrialCluster:

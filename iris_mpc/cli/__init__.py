@@ -18,6 +18,9 @@ MODULES: list[str] = [
     "synth",
     "trial",
     "serve",
+    "config",
+    "setup",
+    "access",
 ]
 
 

@@ -27,6 +27,12 @@ def terms(settings: Settings) -> dict[str, object]:
     return {"width": settings.cluster.width, **agreed}
 
 
+def departures(settings: Settings) -> list[str]:
+    """The terms in which this party's settings depart from the cluster file."""
+    plain = terms(settings.model_copy(update={"match": settings.cluster.match, "screen": settings.cluster.screen}))
+    return [name for name, value in terms(settings).items() if plain[name] != value]
+
+
 class Engine:
     """The slow parts of starting, imports included, happen in the thread, while the ports answer already."""
 

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +23,46 @@ def refuse_existing(paths: Iterable[Path]) -> None:
 
 
 def write(path: Path, text: str, mode: int = PRIVATE) -> None:
-    """Replaces the file in one step, so that a reload never reads half of it and nobody else ever could."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, prefix=".new-", delete=False) as file:
-        file.write(text)
-        file.flush()
-        os.fchmod(file.fileno(), mode)
-        os.fsync(file.fileno())
-    Path(file.name).replace(path)
+    with _replacing(path, text) as new:
+        new.chmod(mode)
 
 
-def rewrite(path: Path, text: str) -> None:
-    """Replaces the content of a file, which keeps its owner and permissions."""
-    path = path.resolve()
-    before = path.stat()
-    write(path, text, before.st_mode & 0o777)
-    os.chown(path, before.st_uid, before.st_gid)
+def rewrite(path: Path, text: str, check: Callable[[Path], object] = Path.stat) -> None:
+    """Replaces the content of a file, unless `check` raises on the new one. It keeps its owner and permissions."""
+    with _replacing(path.resolve(), text) as new:
+        copy_access(path, new)
+        try:
+            check(new)
+        except ConfigError as error:
+            raise ConfigError(f"{path} is unchanged: {str(error).replace(f'{new}: ', '')}") from None
 
 
-def edit_toml(path: Path, changes: Mapping[str, Any]) -> None:
+def copy_access(model: Path, path: Path) -> None:
+    """So that a party that runs as its own user can still read what root has written for it."""
+    status = model.stat()
+    os.chown(path, status.st_uid, status.st_gid)
+    path.chmod(status.st_mode & 0o777)
+
+
+@contextmanager
+def _replacing(path: Path, text: str) -> Iterator[Path]:
+    """A private file with this text, which on exit takes the place of `path` in one step."""
+    try:
+        handle, name = tempfile.mkstemp(dir=path.parent, prefix=".new-")
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        with os.fdopen(handle, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(handle)
+        yield Path(name)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def edit_toml(path: Path, changes: Mapping[str, Any], check: Callable[[Path], object] = read_toml) -> None:
     """Sets values in nested tables and keeps the rest of the file, comments included. None removes a key."""
     read_toml(path)  # for its error messages
     document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
@@ -53,4 +76,4 @@ def edit_toml(path: Path, changes: Mapping[str, Any]) -> None:
             table.pop(name, None)
         else:
             table[name] = value
-    rewrite(path, tomlkit.dumps(document))
+    rewrite(path, tomlkit.dumps(document), check)

@@ -138,6 +138,6 @@ class Service:
 
 
 async def _until(ended: asyncio.Future[None], event: asyncio.Event, timeout_s: float | None = None) -> None:
-    waiting = asyncio.create_task(event.wait())
+    waiting: asyncio.Future[Any] = asyncio.create_task(event.wait())
     await asyncio.wait([ended, waiting], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
     waiting.cancel()

@@ -21,6 +21,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from iris_mpc.api import MAX_BATCH_SIZE, Kind
 from iris_mpc.cluster import Cluster, read_toml, split_address
+from iris_mpc.errors import ConfigError
 from iris_mpc.iris.settings import MatchSettings, ScreenSettings, Section
 from iris_mpc.server.layers import PREFIX, Layers, flatten
 
@@ -30,10 +31,12 @@ def _host_and_port(address: str) -> str:
     return address
 
 
+CLIENT_NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
+
 Right = Literal[Kind, "administer"]
 Address = Annotated[str, AfterValidator(_host_and_port)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
-ClientName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
+ClientName = Annotated[str, StringConstraints(pattern=CLIENT_NAME)]
 TokenHash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 
@@ -51,7 +54,7 @@ class ClientSettings(Section):
 class CheckpointSettings(Section):
     interval: Literal["auto"] | PositiveInt = "auto"
     """Batches between checkpoints. "auto" measures, and picks the smallest interval that `max_overhead` allows."""
-    max_overhead: float = Field(0.05, gt=0, le=1)
+    max_overhead: float = Field(default=0.05, gt=0, le=1)
     """The share of time that batches may stall for checkpoints when the interval is "auto"."""
 
 
@@ -78,7 +81,7 @@ class Settings(BaseSettings):
     )
 
     party: int = Field(ge=0, le=2)
-    """This party's position in the cluster file: 0, 1 or 2."""
+    """This party's position in the cluster file: 0, 1 or 2. By default, that of the card with its certificate."""
     cluster_file: Path = Path("cluster.toml")
     """The cluster file, which is the same at all three parties."""
     key_file: Path = Path("party.key")
@@ -101,11 +104,11 @@ class Settings(BaseSettings):
     transport: Literal["auto", "tls", "gloo", "nccl"] = "auto"
     """What carries the bulk traffic. "auto" is "nccl" when all three parties have GPUs, and otherwise "tls"."""
 
-    batch_size: int = Field(64, ge=1, le=MAX_BATCH_SIZE)
+    batch_size: int = Field(default=64, ge=1, le=MAX_BATCH_SIZE)
     """The most requests in a batch. The smallest of the three parties' values is in force."""
-    batch_wait_ms: float = Field(5, ge=0, le=5000)
+    batch_wait_ms: float = Field(default=5, ge=0, le=5000)
     """How long a part-filled batch waits for more requests."""
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
     """One of "auto", "cpu", "cuda" and "cuda:N"."""
     gpu_memory_limit: ByteSize | None = None
     """The most GPU memory to use, such as "40GiB". The rest of the database streams from host memory."""
@@ -189,13 +192,30 @@ def load_settings(path: Path | str, **flags: object) -> Settings:
     layers.add_variables()
     layers.add_flags(flags)
 
-    name = layers.merged().get("cluster_file", Settings.model_fields["cluster_file"].default)
-    cluster = Cluster.load(path.parent / Path(str(name)).expanduser())
-    layers.add_base("cluster file", {"match": cluster.match.model_dump(), "screen": cluster.screen.model_dump()})
+    given = layers.merged()
+    cluster_file, certificate_file = (
+        path.parent / str(given.get(name, Settings.model_fields[name].default))
+        for name in ("cluster_file", "certificate_file")
+    )
+    cluster = Cluster.load(cluster_file)
+    layers.add_base("cluster file", cluster.model_dump(include={"match", "screen"}))
+    if "party" not in given:
+        layers.add_base("cluster file", {"party": _position(certificate_file, cluster)})
     try:
         settings = Settings(**layers.merged())
     except ValidationError as error:
         raise layers.explain(error) from None
-    paths = {name: path.parent / value.expanduser() for name, value in settings if isinstance(value, Path)}
+    paths = {name: path.parent / value for name, value in settings if isinstance(value, Path)}
     origin = Origin(path, flags, cluster, layers.sources(), layers.overridden())
     return settings.model_copy(update=paths).with_origin(origin)
+
+
+def _position(certificate_file: Path, cluster: Cluster) -> int:
+    try:
+        words = certificate_file.read_text("utf-8-sig", "replace").split()
+    except OSError as error:
+        raise ConfigError(f"{certificate_file}: {error.strerror}") from None
+    for party, card in enumerate(cluster.parties):
+        if words in map(str.split, card.certificates):
+            return party
+    raise ConfigError(f"{certificate_file}: is on none of the three cards in the cluster file")

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import structlog
 
@@ -82,7 +83,8 @@ class Intake:
         self._waiting.append(waiting)
         settled, dropped = _settled(waiting.jobs), asyncio.ensure_future(gone())
         try:
-            await asyncio.wait([settled, dropped], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [settled, dropped]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if failure := settled.result() if settled.done() else "the client has gone":
                 self._refund(waiting)
                 raise Refusal(503, failure)
@@ -133,7 +135,7 @@ def _settled(jobs: list[Job]) -> asyncio.Future[str | None]:
         error = answer.exception()
         if error or next(answered) == len(jobs):
             with suppress(RuntimeError):  # the event loop has closed
-                loop.call_soon_threadsafe(finish, error and (str(error) or "send the request again"))
+                loop.call_soon_threadsafe(finish, (str(error) or "send it again") if error else None)
 
     for job in jobs:
         job.answer.add_done_callback(on_answer)
@@ -144,7 +146,8 @@ def _settled(jobs: list[Job]) -> asyncio.Future[str | None]:
 
 def _log(client: str, results: list[Result]) -> None:
     ids = [result.request_id[:MAX_REQUEST_ID_LEN] for result in results]
-    log.info("answered", client=client, request_ids=ids[:_LOGGED_IDS], **Counter(result.status for result in results))
+    counts: Counter[str] = Counter(result.status for result in results)
+    log.info("answered", client=client, request_ids=ids[:_LOGGED_IDS], **counts)
     for request_id, result in zip(ids, results, strict=True):
         if result.error:
             log.info("rejected", client=client, request_id=request_id, reason=result.error)

@@ -1,0 +1,64 @@
+"""Looking a party over before it runs, or while it does."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from iris_mpc.cli.output import printable
+from iris_mpc.cli.serve import PANEL, PartyFile
+
+app = typer.Typer()
+group = typer.Typer(no_args_is_help=True, help="Check or show a party's settings.")
+app.add_typer(group, name="config", rich_help_panel=PANEL)
+
+_VALUE_COLUMN = 24
+
+
+@group.command()
+def check(config: PartyFile) -> None:
+    """Check the settings, the cluster file, the key and the certificate, without starting anything."""
+    from iris_mpc.server.certificate import Certificate
+    from iris_mpc.server.engine import departures
+    from iris_mpc.server.settings import load_settings
+
+    settings = load_settings(config)
+    Certificate.load(settings)
+    notes = [f"{name} in the file is overridden by {settings.source(name)}" for name in settings.origin.overridden]
+    notes += [
+        f"{name} is not the cluster file's; the other two parties must set it too" for name in departures(settings)
+    ]
+    notes += [] if settings.clients else ["no client has access yet"]
+    for note in notes:
+        print(f"note: {printable(note)}")
+    print(f"{printable(config)} is valid: party {settings.party} of the cluster {settings.cluster.fingerprint}")
+
+
+@group.command()
+def show(config: PartyFile, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Print every setting, and where its value comes from. Secrets are hidden."""
+    from iris_mpc.server.settings import load_settings
+
+    settings = load_settings(config)
+    values = settings.flat()
+    if as_json:
+        table = {name: {"value": value, "source": settings.source(name)} for name, value in values.items()}
+        print(json.dumps(table, indent=2, default=str))
+        return
+    width = max(map(len, values))
+    for name in values:
+        print(printable(f"{name:<{width}} = {settings.shown(name):<{_VALUE_COLUMN}}  # {settings.source(name)}"))
+
+
+@app.command(rich_help_panel=PANEL)
+def doctor(config: PartyFile) -> None:
+    """Examine this party's certificate, GPU, kernels, memory, disk and peers. Exits 1 if something fails."""
+    from iris_mpc.server.doctor import examine
+    from iris_mpc.server.settings import load_settings
+
+    failed = False
+    for finding in examine(load_settings(config)):
+        label = typer.style(f"{finding.level:<4}", fg={"ok": "green", "warn": "yellow", "fail": "red"}[finding.level])
+        typer.echo(f"{label}  {finding.subject:<11}  {printable(finding.text)}")
+        failed |= finding.level == "fail"
+    raise typer.Exit(int(failed))

@@ -1,0 +1,129 @@
+"""The client's commands as real processes, against mock parties."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from iris_mpc.api import Match, Result
+from tests.mock_parties import MockCluster, answer, hang, refuse
+from tests.samples import json_lines, record
+
+
+@pytest.fixture
+def parties(tmp_path, monkeypatch):
+    with MockCluster(tmp_path) as parties:
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setenv("IRIS_MPC_CONFIG", str(parties.config))
+        yield parties
+
+
+def start(*arguments, **streams):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
+    return subprocess.Popen([sys.executable, "-m", "iris_mpc", *arguments], text=True, **pipes)
+
+
+def run(*arguments, stdin=""):
+    process = start(*arguments)
+    out, err = process.communicate(stdin)
+    return process.returncode, out, err
+
+
+def test_json_results_in_input_order(parties, tmp_path):
+    (tmp_path / "a").write_text(json_lines([record(1), {"request_id": "bad"}]))
+    status, out, err = run("enroll", "a", "-", "--json", stdin=json_lines([record(2)]))
+    first, bad, last = map(json.loads, out.splitlines())
+    assert (status, err, last["request_id"]) == (1, "", "2")
+    assert (bad["request_id"], bad["status"]) == ("bad", "rejected") and bad["error"].startswith("a, line 2: ")
+    assert first == {
+        "request_id": "1",
+        "status": "enrolled",
+        "serial_id": None,
+        "matched_serial_ids": [],
+        "mirror_matched_serial_ids": [],
+        "replayed": False,
+        "error": None,
+        "matches": [],
+    }
+
+
+def test_the_table_keeps_text_as_text(parties):
+    match = Match(4, "[red]é\x1b[2J\n", True, 2)
+    parties.set(judge=lambda request: Result(request.request_id, "duplicate", matches=[match]))
+    status, out, _ = run("check", "-", stdin=json_lines([record(1, request_id="[/b]\x07")]))
+    _, row, _, summary = out.splitlines()
+    assert status == 0 and summary.startswith("1 request in") and summary.endswith(": 1 duplicate")
+    assert row.split() == ["[/b]\\x07", "duplicate", "matches", "4", "([red]é\\x1b[2J\\n,", "mirrored)"]
+
+
+def test_delete_takes_serial_ids_and_references(parties):
+    assert run("delete", "3", "--reference", "case-1")[0] == 0
+    assert [(request.serial_id, request.reference) for request in parties.requests] == [(3, None), (None, "case-1")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["enroll", "-", "absent"], "absent: No such file"),
+        (["delete", "x"], "SERIAL_ID"),
+        (["delete"], "at least one"),
+        (["status", "--config", "cluster.toml"], "not a valid client file"),
+    ],
+)
+def test_a_wrong_call_is_one_line_and_sends_nothing(parties, arguments, cause):
+    status, out, err = run(*arguments, stdin=json_lines([record(1)]))
+    assert (status, out, err.count("\n"), parties.requests) == (2, "", 1, []) and cause in err
+
+
+def test_refusals_and_time_outs_have_their_exit_statuses(parties):
+    parties[0].script, parties[0].usually = [refuse(403, "no right")], refuse(503, "not ready")
+    assert run("delete", "1")[0] == 2
+    status, _, err = run("delete", "1", "--timeout", "0.3")
+    assert status == 3 and "not ready" in err and err.count("\n") == 1
+
+
+def test_status(parties):
+    for party in parties:
+        party.status |= {"db_len": 1200, "batch_size_source": "party.toml"}
+    status, out, _ = run("status", "--json")
+    cluster = json.loads(out)
+    assert (status, len(cluster.pop("parties")), cluster) == (0, 3, {"ready": True, "db_len": 1200, "batch_size": 64})
+    parties[1].stop()
+    status, out, err = run("status")
+    assert status == 3 and out.count("64 (party.toml)") == 2 and "party 1: cannot be reached" in err
+
+
+def test_lines_are_answered_as_they_come_and_ctrl_c_is_clean(parties):
+    parties.set(usually=hang)
+    for party in parties:
+        party.script = [answer]
+    with start("enroll", "-", "--json") as process:
+        print(json.dumps(record(1)), file=process.stdin, flush=True)
+        assert json.loads(process.stdout.readline())["status"] == "enrolled"
+        print(json.dumps(record(2)), file=process.stdin, flush=True)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+        assert process.stderr.read().startswith("interrupted after 1 results")
+
+
+def test_a_closed_pipe_is_quiet(parties):
+    with start("delete", *map(str, range(1, 3000))) as process:
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (141, "")
+
+
+def test_a_terminal_gets_a_bar_and_the_results_stay_clean(parties, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    screen, terminal = pty.openpty()
+    process = start("delete", "1", "--json", stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError), os.fdopen(screen, "rb", 0) as file:
+        while data := file.read(4096):
+            shown += data
+    assert json.loads(process.communicate()[0])["status"] == "deleted" and b"1 done, " in shown

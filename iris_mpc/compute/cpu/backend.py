@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from iris_mpc.compute.backend import Array, Backend, Components, Stream, Table
 from iris_mpc.compute.cpu import chacha, gates, screen
+from iris_mpc.compute.cpu.check import require_exact
 from iris_mpc.compute.cpu.memory import available_bytes
 from iris_mpc.compute.cpu.table import CpuTable
 
@@ -24,6 +25,7 @@ class CpuBackend(Backend):
     chunk_pairs = 1 << 16
 
     def __init__(self) -> None:
+        require_exact()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.lanes = min(max(cores, _MIN_LANES), _MAX_LANES)
 

@@ -25,7 +25,7 @@ def keystream(stream: Stream, size: int) -> NDArray[np.uint8]:
 
 def padded(stream: Stream, data: Array) -> NDArray[np.uint8]:
     """Bytes XOR the stream."""
-    out = np.empty_like(data)
+    out = np.empty(len(data), np.uint8)
     _cipher(stream).update_into(data.data, out.data)
     return out
 

@@ -1,13 +1,18 @@
 """How kernels are compiled."""
 
+import hashlib
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from pathlib import Path
+from typing import Any
 
 import numba
 
-F = TypeVar("F", bound=Callable[..., None])
-
 INT = numba.int64
+
+# Numba's cache notices a change only in a kernel's own file, but kernels inline code and constants from others.
+_FOLDER = Path(__file__).parent
+_SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.parent / "backend.py"]
+_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
 
 
 def reads(dtype: str, dimensions: int) -> Any:
@@ -18,17 +23,15 @@ def writes(dtype: str, dimensions: int) -> Any:
     return numba.types.Array(getattr(numba, dtype), dimensions, "C")
 
 
-def kernel(*arguments: Any) -> Callable[[F], F]:
-    """Compiles a function for these argument types, at import. It runs without the GIL and checks no index.
+def kernel(*arguments: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Compiles a function for these argument types, at import. It frees the GIL, checks no index, allocates nothing."""
 
-    Numba's cache notices a change only in the kernel's own file, not in the code that it inlines from others.
-    """
-
-    def compile_(function: F) -> F:
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    def compile_(function: Callable[..., None]) -> Any:
+        function.__qualname__ += f"_{_VERSION}"  # names its files in the cache
+        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
         try:
-            return cast(F, numba.njit(numba.void(*arguments), cache=True, **options)(function))
+            return numba.njit(numba.void(*arguments), cache=True, **options)(function)
         except (RuntimeError, OSError):  # the cache has nowhere to go, or its disk is full
-            return cast(F, numba.njit(numba.void(*arguments), **options)(function))
+            return numba.njit(numba.void(*arguments), **options)(function)
 
     return compile_

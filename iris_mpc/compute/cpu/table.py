@@ -1,6 +1,7 @@
 """Spectra in host memory, in blocks of tiles that never move."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +13,6 @@ from iris_mpc.compute.cpu.memory import aligned
 TERMS = ROWS // 2  # words in one frequency of one eye
 BLOCK_TILES = 32
 BLOCK_SLOTS = BLOCK_TILES * TILE
-
-
-def centred(residues: NDArray[np.uint16], prime: int) -> NDArray[np.int16]:
-    """The same residues, between -p/2 and p/2."""
-    return np.ascontiguousarray(residues - (residues > prime // 2) * np.uint16(prime)).view(np.int16)
 
 
 class CpuTable(Table):
@@ -42,9 +38,9 @@ class CpuTable(Table):
     def write(self, slots: NDArray[np.int64], spectra: Array) -> None:
         if spectra.shape != (len(slots), self.eyes, self.width, ROWS) or spectra.dtype != np.uint16:
             raise ValueError(f"{spectra.dtype} {spectra.shape} is not the spectra of {len(slots)} slots")
-        words = np.ascontiguousarray(spectra).view(np.uint32)
+        residues, buffer = np.ascontiguousarray(spectra), np.empty((TILE, ROWS), np.uint16)
         for block, rows, places in self._by_block(slots):
-            _scatter(self._prime, words, rows, places, block)
+            _scatter(self._prime, residues, rows, places, buffer, buffer.view(np.int32), block)
         self.written = max(self.written, int(slots.max(initial=-1)) + 1)
 
     def read(self, slots: NDArray[np.int64]) -> Array:
@@ -73,24 +69,30 @@ class CpuTable(Table):
         order = np.argsort(slots)
         blocks, places = np.divmod(slots[order].astype(np.int64), BLOCK_SLOTS)
         edges = np.flatnonzero(np.diff(blocks, prepend=-1, append=-1))
-        for start, end in zip(edges[:-1], edges[1:], strict=True):
+        for start, end in pairwise(edges):
             yield self._blocks[blocks[start]], order[start:end], places[start:end]
 
 
 # Both kernels take TILE slots through one frequency before the next, so that neighbours share cache lines.
 
 
-@kernel(INT, reads("uint32", 4), reads("int64", 1), reads("int64", 1), writes("int32", 5))
-def _scatter(prime: int, spectra: Array, rows: Array, places: Array, block: Array) -> None:
+@kernel(INT, reads("uint16", 4), *[reads("int64", 1)] * 2, writes("uint16", 2), reads("int32", 2), writes("int32", 5))
+def _scatter(prime: int, spectra: Array, rows: Array, places: Array, halves: Array, words: Array, block: Array) -> None:
+    """`halves` and `words` are two views of one buffer."""
+    modulus, top = np.uint16(prime), np.uint16(prime // 2)
     for start in range(0, len(rows), TILE):
+        count = min(TILE, len(rows) - start)
         for eye in range(block.shape[1]):
             for f in range(block.shape[2]):
-                for i in range(start, min(start + TILE, len(rows))):
-                    source, target, lane = spectra[rows[i], eye, f], block[places[i] // TILE, eye, f], places[i] % TILE
+                for i in range(count):
+                    source = spectra[rows[start + i], eye, f]
+                    for row in range(ROWS):
+                        halves[i, row] = source[row] - modulus if source[row] > top else source[row]
+                for i in range(count):
+                    tile, lane = divmod(places[start + i], TILE)
+                    target = block[tile, eye, f]
                     for term in range(TERMS):
-                        low, high = source[term] & 0xFFFF, source[term] >> 16
-                        low, high = low - prime * (low > prime // 2), high - prime * (high > prime // 2)
-                        target[term, lane] = low & 0xFFFF | high << 16
+                        target[term, lane] = words[i, term]
 
 
 @kernel(INT, reads("int32", 5), reads("int64", 1), reads("int64", 1), writes("uint32", 4))

@@ -28,6 +28,7 @@ class _Lane:
     """The counts are totals since the start, in bytes with _FRAME_COST a frame."""
 
     frames: SimpleQueue[Frame | None] = field(default_factory=SimpleQueue)
+    broken: bool = False  # a receive has failed, so whatever is still queued has lost its place
     sent: int = 0
     limit: int = WINDOW_BYTES  # on `sent`, set by the other end
     expected: int = 0
@@ -81,29 +82,27 @@ class Channel:
 
     def receive(self, lane: int, size: int, timeout_s: float = ROUND_TIMEOUT_S) -> NDArray[np.uint8]:
         """The next message, authenticated."""
-        frames, message = self._lanes[lane].frames, np.empty(size, np.uint8)
+        state, message = self._lanes[lane], np.empty(size, np.uint8)
         view = message.data
         try:
             for start in range(0, size, MAX_BODY_BYTES):
                 into = view[start : start + MAX_BODY_BYTES]
-                if (frame := frames.get(timeout=timeout_s)) is None:
-                    frames.put(None)
-                    raise LinkError(self.failure)
+                if state.broken or (frame := state.frames.get(timeout=timeout_s)) is None:
+                    raise WireError("is gone")
                 if frame.value != size or frame.size != len(into):
                     raise WireError(f"is out of step: it sent {frame.value} bytes where {size} were due")
                 frame.seal.open(frame.body, into)
-        except Empty:
-            raise self.fail(f"answers pings but has sent nothing for {timeout_s:g} s") from None
-        except WireError as error:
-            raise self.fail(str(error)) from None
+        except (Empty, WireError) as error:
+            state.broken = True
+            raise self.fail(str(error) or f"answers pings but has sent nothing for {timeout_s:g} s") from None
         return message
 
     def readable(self, lane: int = MESSAGE_LANE) -> bool:
         """Whether a message has begun to arrive, or the channel has ended."""
-        return not self._lanes[lane].frames.empty()
+        return self.failure is not None or not self._lanes[lane].frames.empty()
 
     def fail(self, fault: str) -> LinkError:
-        """Ends the channel over something that the other end did."""
+        """Ends the channel over something that the other end did, and returns the error for its first failure."""
         self.close(f"{self.name} {fault}")
         return LinkError(self.failure)
 

@@ -24,11 +24,10 @@ from iris_mpc.net.keys import derive
 from iris_mpc.net.link import Epoch, Link
 from iris_mpc.net.messages import receive_message, send_message
 from iris_mpc.net.sealed import SealedLink
-from iris_mpc.net.terms import PROTOCOL_VERSION, Hello, choose_transport, difference, flatten
+from iris_mpc.net.terms import PROTOCOL_VERSION, Hello, choose_transport, difference, flatten, offers_nccl
 from iris_mpc.net.tls import Trust
 from iris_mpc.net.tls_link import Channels, TlsLink
 
-TRANSPORTS = ("auto", "tls", "gloo", "nccl")
 _POLL_S = 0.01
 _REDIAL_S = 0.1
 
@@ -60,7 +59,7 @@ class Rendezvous:
     ) -> None:
         self._party, self._next, self._prev, self._shard = party, (party + 1) % 3, (party - 1) % 3, shard
         self._credentials, self._backend, self._terms, self._timeout_s = credentials, backend, terms, peer_timeout_s
-        self._transport, self._has_nccl = transport, _check_transport(transport, backend)
+        self._transport, self._has_nccl = transport, offers_nccl(transport, backend)
         self._peers: dict[int, _Peer] = {}
         self._named = False
         self._dialling: Future[Channel] | None = None
@@ -123,6 +122,7 @@ class Rendezvous:
         try:
             self._listener.trust = self._load()
         except ConfigError as error:
+            self._drop_all()
             self._closed.wait(min(timeout_s, 1))
             raise LinkError(str(error)) from None
         if before != (self._cluster, self._hello):
@@ -226,19 +226,3 @@ class Rendezvous:
 def _hang_up(dialled: Future[Channel]) -> None:
     if not dialled.exception():
         dialled.result().close()
-
-
-def _check_transport(transport: str, backend: Backend) -> bool:
-    """Whether this party offers NCCL. It loads torch now, if at all, rather than while its peers wait."""
-    if transport not in TRANSPORTS:
-        raise ConfigError(f"transport must be one of {', '.join(TRANSPORTS)}")
-    has_gpu = backend.name != "cpu"
-    if transport == "nccl" and not has_gpu:
-        raise ConfigError('transport "nccl" needs a GPU, and this party computes on the CPU')
-    if transport == "tls" or (transport == "auto" and not has_gpu):
-        return False
-    from iris_mpc.net.group import has_nccl
-
-    if transport == "nccl" and not has_nccl():
-        raise ConfigError('transport "nccl" needs a build of torch with CUDA and NCCL that can use this GPU')
-    return transport != "gloo" and has_nccl()

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+
 from iris_mpc.compute.backend import Array, Backend
 from iris_mpc.errors import LinkError
 from iris_mpc.net.link import Epoch, Link, results
@@ -45,7 +47,7 @@ class Exchange:
 
 
 class MemoryLink(Link):
-    """Hands arrays over without a copy, so all three backends must use one device."""
+    """Hands arrays straight over, so all three backends must use one device."""
 
     def __init__(
         self, party: int, backend: Backend, boxes: Exchange, lane: int = 0, bytes_sent: dict[int, int] | None = None
@@ -62,7 +64,11 @@ class MemoryLink(Link):
         if any(received[peer].nbytes != size for peer, size in receive.items()):
             self.close()
             raise LinkError("a peer is out of step")
-        return received
+        if self.backend.xp is np:
+            return received
+        copies = {peer: data.copy() for peer, data in received.items()}  # a dropped array is the sender's to reuse
+        self.backend.synchronize()
+        return copies
 
     def authenticate(self) -> None:
         """Nothing left the process."""

@@ -43,7 +43,7 @@ class SealedLink(Link):
 
     def authenticate(self) -> None:
         for peer, flags in self._wrong.items():
-            if flags and self.backend.xp.stack([flag.reshape(()) for flag in flags]).any():
+            if flags and self.backend.xp.stack(flags).any():
                 self.close()
                 raise LinkError(f"a message from party {peer} failed authentication")
             flags.clear()

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 import msgspec
 from pydantic import BaseModel
 
-from iris_mpc.errors import LinkError
+from iris_mpc.compute.backend import Backend
+from iris_mpc.errors import ConfigError, LinkError
 from iris_mpc.net.channel import printable
 
 PROTOCOL_VERSION = 1
+TRANSPORTS = ("auto", "tls", "gloo", "nccl")
 
 
 class Hello(msgspec.Struct, frozen=True):
@@ -47,3 +49,19 @@ def choose_transport(hellos: Mapping[int, Hello]) -> str:
         wishes = ", ".join(f"party {party} wants {name}" for party, name in wanted.items())
         raise LinkError(printable(f"the parties differ in transport: {wishes}"))
     return wanted[0]
+
+
+def offers_nccl(transport: str, backend: Backend) -> bool:
+    """Raises ConfigError for a transport that cannot work. Loads torch now, if at all, rather than in a meeting."""
+    if transport not in TRANSPORTS:
+        raise ConfigError(f"transport must be one of {', '.join(TRANSPORTS)}")
+    has_gpu = backend.name != "cpu"
+    if transport == "nccl" and not has_gpu:
+        raise ConfigError('transport "nccl" needs a GPU, and this party computes on the CPU')
+    if transport == "tls" or (transport == "auto" and not has_gpu):
+        return False
+    from iris_mpc.net.group import has_nccl
+
+    if transport == "nccl" and not has_nccl():
+        raise ConfigError('transport "nccl" needs a build of torch with CUDA and NCCL that can use this GPU')
+    return transport != "gloo" and has_nccl()

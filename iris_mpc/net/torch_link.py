@@ -97,8 +97,7 @@ class _Driver:
             if isinstance(request, list):
                 self._serve(group, request)
             else:
-                if not self.gpu:
-                    self._compare_sizes(request)
+                self._compare_sizes(request)
                 group.all_to_all(request.into, request.out, request.receive, request.send)
                 request.done = True
                 self._wake()
@@ -111,7 +110,10 @@ class _Driver:
         return lane.popleft()
 
     def _compare_sizes(self, round_: _Round) -> None:
-        """gloo aborts the process on a wrong size and cannot be woken, so a round starts when all three are at it."""
+        """Waits until all three are at this round, and agree on it.
+
+        gloo aborts the process on a wrong size and cannot be woken. A waiting NCCL kernel spins on the GPU.
+        """
         for peer, channel in self.channels.by_peer.items():
             channel.expect(0, _SIZES.size)
             sum(channel.sending(0, memoryview(_SIZES.pack(round_.send[peer], round_.receive[peer]))))

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from iris_mpc.compute.backend import Array, Backend, Components, Stream, Table
 from iris_mpc.compute.cpu import chacha, gates, screen
 from iris_mpc.compute.cpu.check import require_exact
-from iris_mpc.compute.cpu.memory import available_bytes
 from iris_mpc.compute.cpu.table import CpuTable
+from iris_mpc.compute.host_memory import available_bytes
 
 _MIN_LANES, _MAX_LANES = 4, 64  # a few hide the link's latency even on one core; a link has no more than this
 _BATCH_BYTES = 512 << 20  # kept free for a batch's queries, conversions and verdicts

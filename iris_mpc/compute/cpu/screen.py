@@ -28,7 +28,7 @@ class Probes(NamedTuple):
 
 
 def prepare(probes: Array) -> Probes:
-    queries, eyes, width, rows = probes.shape
+    queries, _, width, rows = probes.shape
     if rows != ROWS:
         raise ValueError(f"a spectrum has {ROWS} rows, not {rows}")
     return Probes(queries, _matrix(PRIME[width], probes, TERMS))

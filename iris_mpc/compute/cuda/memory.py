@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from iris_mpc.compute.cpu.memory import available_bytes
 from iris_mpc.compute.cuda.device import Device
+from iris_mpc.compute.host_memory import available_bytes
 
 _HOST_MARGIN_BYTES = 2 << 30  # pinned pages cannot be reclaimed, so leave the rest of the process plenty
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation

@@ -19,6 +19,7 @@ ROWS = 96  # of one eye's spectrum: 64 of code and 32 of whole cells
 TILE = 32  # entries whose bits share a word
 SCREEN_BITS = 10
 TAG_BYTES = 16
+_BLOCK_EYES = 128  # bounds the workspace of the generic arithmetic
 
 
 class Stream(NamedTuple):
@@ -101,6 +102,56 @@ class Backend(ABC):
 
         Planes are uint32 [k, n], lowest bit first. A stream's plane i starts at its block i x ceil(n / 16).
         """
+
+    # Arithmetic on uint16 residues. These are written for any `xp`, and a backend may fuse them.
+    # Float64 holds every sum of products below exactly. NumPy arguments are on the host.
+
+    def combine(self, terms: Sequence[tuple[Array, int]], modulus: int) -> Array:
+        """The sum of one to three arrays of one shape, each times its factor."""
+        total: Array = sum(array.astype(np.uint32) * (factor % modulus) % modulus for array, factor in terms)
+        return (total % modulus).astype(np.uint16)
+
+    def choose(self, words: Array, x: Array, if_clear: tuple[int, int], if_set: tuple[int, int], modulus: int) -> Array:
+        """sign x x[i] + addend, where bit i of the flat uint32 `words` chooses the (sign +-1, addend 0 or 1)."""
+        bits = self.xp.unpackbits(words.view(np.uint8), bitorder="little")
+        x = x.astype(np.int32)
+        chosen = self.xp.where(bits, x * if_set[0] + if_set[1], x * if_clear[0] + if_clear[1])
+        return (chosen % modulus).astype(np.uint16)
+
+    def scale(
+        self, x: Array, eyes: NDArray[np.int64], order: NDArray[np.int64], factors: NDArray[np.uint16], out: Array
+    ) -> None:
+        """Eye i of `out` becomes x[eyes[i], order] times `factors`. An eye is [width, ROWS], modulo PRIME[width]."""
+        out = out.reshape(len(eyes), *factors.shape)
+        eyes, order, wide = self.to_device(eyes), self.to_device(order), self.to_device(factors.astype(np.uint32))
+        for start in range(0, len(eyes), _BLOCK_EYES):
+            block = slice(start, start + _BLOCK_EYES)
+            out[block] = x[eyes[block]][:, order] * wide % PRIME[len(order)]
+
+    def transform(self, parts: Sequence[Array], roots: NDArray[np.int64], out: Array) -> None:
+        """out[eye, f] = the sum over c of roots[f c % width] x rows[eye, c], modulo PRIME[width].
+
+        The rows are the `parts`, each [eyes, width, a multiple of 32], side by side. `roots` is field.powers(width).
+        """
+        xp, width = self.xp, len(roots)
+        index = xp.arange(width)
+        matrix = self.to_device(roots.astype(np.float64))[index[:, None] * index % width]
+        out[...] = (matrix @ xp.concatenate(parts, 2).astype(np.float64)).astype(np.int64) % PRIME[width]
+
+    def correlate(self, x: Array, y: Array, pairs: NDArray[np.int64], shifts: range) -> Array:
+        """[shift, k]: the dot product of x[pairs[0, k]], rolled by the shift, and y[pairs[1, k]], modulo PRIME[width].
+
+        x and y are [eyes, width, rows], and roll along the width.
+        """
+        xp, width, pairs = self.xp, x.shape[1], self.to_device(pairs)
+        column = xp.arange(width)
+        source = (column - self.to_device(np.array(shifts))[:, None]) % width
+        out = xp.empty((len(shifts), pairs.shape[1]), np.uint16)
+        for start in range(0, pairs.shape[1], _BLOCK_EYES):
+            block = slice(start, start + _BLOCK_EYES)
+            dots = x[pairs[0, block]].astype(np.float64) @ y[pairs[1, block]].astype(np.float64).transpose(0, 2, 1)
+            out[:, block] = (dots[:, source, column].sum(2).astype(np.int64) % PRIME[width]).T
+        return out
 
     # Sealing: ChaCha20-Poly1305 of RFC 8439, without associated data
 

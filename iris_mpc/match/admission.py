@@ -1,0 +1,108 @@
+"""The checks that a template passes, unseen, before it is compared or stored."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iris_mpc.compute.backend import PRIME, ROWS, Array
+from iris_mpc.iris.settings import SHIFTS, MatchSettings, exact
+from iris_mpc.match.exact import bits_needed, both_hold, count_bits, match_margins
+from iris_mpc.match.eyes import present
+from iris_mpc.match.intake import BLOCK_PEOPLE
+from iris_mpc.match.rows import BLOCK_EYES, Rows, columns, inject_rows, width_of
+from iris_mpc.match.spectra import write_spectra
+from iris_mpc.mpc.gates import all_of, and_gate, any_of, open_bits
+from iris_mpc.mpc.session import Session
+from iris_mpc.mpc.shamir import lift
+from iris_mpc.mpc.shares import Bits, pack, stack, unpack
+
+SAME_EYE = "the left and the right template are of the same eye"
+_OF_SHIFTS, _OF_MASKS = np.s_[: len(SHIFTS)], np.s_[len(SHIFTS) :]  # the rows of a person's counts
+
+
+def admit(
+    session: Session, people: Bits, eyes: NDArray[np.uint8], settings: MatchSettings
+) -> tuple[Array, list[str | None]]:
+    """Shared people on the host to their spectra on the device, [n, 2, width, ROWS], and the fault of each, if any.
+
+    The rounds and bytes of `convert`, then 18 rounds and 1.3 kB a person. Opens for each person whether the masks
+    pass, and for those with two eyes whose masks do, whether the left eye matches the right.
+    """
+    spectra = session.xp.empty((len(eyes), 2, width_of(people), ROWS), np.uint16)
+    faults: list[str | None] = []
+    for start in range(0, len(eyes), BLOCK_PEOPLE):
+        block = np.s_[start : start + BLOCK_PEOPLE]
+        counts = _convert_and_count(session, people.take(block), spectra[block])
+        passed, same = _check(session, counts, present(eyes[block]), width_of(people), settings)
+        poor = _poor_mask(settings)
+        faults += [SAME_EYE if twice else None if good else poor for good, twice in zip(passed, same, strict=True)]
+    return spectra, faults
+
+
+def inspect_additive(session: Session, people: Bits) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Opens, for each shared person on the host, whether they are malformed and whether they are blank.
+
+    Malformed is a masked bit whose code is 1. Blank is an all-zero code under an all-ones mask, in both eyes.
+    18 rounds for each BLOCK_PEOPLE, and three bits a code bit.
+    """
+    results = np.empty((2, len(people.own)), bool)
+    for start in range(0, len(people.own), BLOCK_PEOPLE):
+        block = np.s_[start : start + BLOCK_PEOPLE]
+        results[:, block] = _inspect(session, people.take(block))
+    return results[0], results[1]
+
+
+def _convert_and_count(session: Session, people: Bits, spectra: Array) -> Array:
+    """Fills `spectra`. Returns shares [2, 33, n]: left eye against right at each shift, then each eye's own counts."""
+    counts = []
+    for start in range(0, len(spectra), BLOCK_EYES // 2):
+        block = np.s_[start : start + BLOCK_EYES // 2]
+        rows = inject_rows(session, columns(session, people.take(block)), whole=True)
+        write_spectra(session, rows, spectra[block])
+        across = count_bits(session, rows, rows, np.arange(len(rows.valid)).reshape(-1, 2).T)
+        counts.append(session.xp.concatenate([across, _count_masks(session, rows)], 1))
+    return session.xp.concatenate(counts, 2)
+
+
+def _count_masks(session: Session, rows: Rows) -> Array:
+    """Shares of the valid bits and the whole cells, uint16 [2, 2 eyes, n]."""
+    sums = session.xp.stack([part.sum((1, 2), np.uint32) for part in (rows.valid, rows.whole)])
+    return (sums % PRIME[rows.valid.shape[1]]).astype(np.uint16).reshape(2, -1, 2).transpose(0, 2, 1)
+
+
+def _check(
+    session: Session, counts: Array, has: NDArray[np.bool_], width: int, settings: MatchSettings
+) -> NDArray[np.uint8]:
+    """Opens [2, n]: the masks pass; they do, and the two eyes match."""
+    xp, to_device = session.xp, session.backend.to_device
+    counts = lift(session, counts, PRIME[width])
+    valid, cells = counts[:, _OF_MASKS]
+    whole = exact(settings.min_whole_cells)
+    enough = valid - session.constant(bits_needed(settings.min_valid, width))
+    of_masks = xp.stack([enough, cells * (2 * whole.denominator) - valid * whole.numerator])
+    of_shifts = match_margins(session, counts[:, _OF_SHIFTS], width, settings)
+    holds = both_hold(session, xp.concatenate([of_shifts, of_masks], 1))
+    missing = to_device(pack(np, ~has))
+    passed = all_of(session, holds.take(_OF_MASKS).map(lambda words: words | missing))
+    same = and_gate(session, any_of(session, holds.take(_OF_SHIFTS)), passed)
+    wanted = to_device(pack(np, np.stack([has.any(0), has.all(0)])))
+    bits: NDArray[np.uint8] = unpack(np, open_bits(session, stack(xp, [passed, same]), wanted), has.shape[1])
+    return bits
+
+
+def _poor_mask(settings: MatchSettings) -> str:
+    return (
+        f"an eye's mask is too poor: at least {settings.min_valid * 100:g}% of its bits must be valid, "
+        f"and at least {settings.min_whole_cells * 100:g}% of those must lie in cells whose two bits are both valid"
+    )
+
+
+def _inspect(session: Session, people: Bits) -> Array:
+    xp, to_device, count = session.xp, session.backend.to_device, len(people.own)
+    words = people.map(lambda packed: to_device(np.ascontiguousarray(packed)).view(np.uint32))
+    code, mask = (words.take(np.s_[:, :, plane]).map(lambda x: x.reshape(count, -1).T) for plane in range(2))
+    ones = and_gate(session, code, mask)
+    everywhere = stack(xp, [~(code ^ ones), mask ^ ones]).map(lambda x: x.transpose(1, 0, 2))
+    in_word = all_of(session, everywhere).map(lambda x: pack(xp, unpack(xp, x[..., None]).transpose(2, 0, 1)))
+    opened = open_bits(session, all_of(session, in_word), to_device(pack(np, np.ones(count, bool))))
+    well_formed, blank = unpack(np, opened, count)
+    return np.stack([well_formed == 0, blank == 1])

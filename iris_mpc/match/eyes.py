@@ -1,0 +1,26 @@
+"""From the results of single eyes to that of two people. Which eyes a record has is public."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iris_mpc.compute.backend import Array
+from iris_mpc.iris.settings import LEFT, RIGHT
+from iris_mpc.mpc.gates import all_of
+from iris_mpc.mpc.session import Session
+from iris_mpc.mpc.shares import Bits
+
+
+def present(eyes: Any, mirrored: Any = False) -> NDArray[np.bool_]:
+    """Sets of eyes [...] to bool [2, ...]: is there an eye to lay against a left eye, and against a right one?"""
+    has = np.stack([np.bitwise_and(eyes, LEFT), np.bitwise_and(eyes, RIGHT)]) != 0
+    return np.where(mirrored, has[::-1], has)
+
+
+def join_eyes(session: Session, hits: Bits, compared: Array, either: Array) -> Bits:
+    """Each eye's shared result, [2, ...], to "every compared eye hits", or where `either`, "some compared eye does".
+
+    `compared` and `either` are public words. The result is meaningless where no eye is compared. One round, one gate.
+    """
+    return all_of(session, hits.map(lambda words: (words ^ either) | ~compared)).map(lambda words: words ^ either)

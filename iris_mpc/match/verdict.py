@@ -1,0 +1,127 @@
+"""The verdict: the exact match rule, from the stored bits, for the few pairs that the screen flags."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iris_mpc.compute.backend import PRIME, Array
+from iris_mpc.iris.settings import MatchSettings
+from iris_mpc.match.exact import both_hold, count_bits, match_margins
+from iris_mpc.match.eyes import join_eyes, present
+from iris_mpc.match.rows import BLOCK_EYES, columns, inject_rows, mirror, width_of
+from iris_mpc.mpc.gates import any_of, open_bits
+from iris_mpc.mpc.session import Session
+from iris_mpc.mpc.shamir import lift
+from iris_mpc.mpc.shares import Bits, pack, unpack
+
+BLOCK_EYE_PAIRS = 2048  # compared at once, give or take as many again
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Whether each eye of each pair matches, still shared."""
+
+    _session: Session
+    _hits: Bits  # uint8 [2, pairs], a bit each, on the host
+    _compared: NDArray[np.bool_]  # [2, pairs]
+
+    def open(self, which: NDArray[np.int64], either: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Opens one bit for each chosen pair: every compared eye matches, or where `either`, some does.
+
+        It is false for a pair with no eye in common. Three rounds, two bits a pair.
+        """
+        if not len(which):
+            return np.zeros(0, bool)
+        session = self._session
+
+        def words(bits: Array) -> Array:
+            return session.backend.to_device(pack(np, np.asarray(bits)))
+
+        compared = self._compared[:, which]
+        match = join_eyes(session, self._hits.take(np.s_[:, which]).map(words), words(compared), words(either))
+        return np.array(unpack(np, open_bits(session, match, words(compared.any(0))), len(which)), bool)
+
+
+def eyes_compared(query_eyes: int, entry_eyes: int, mirrored: bool) -> int:
+    """How many eyes the two records have in common, in this orientation."""
+    return int((present(query_eyes, mirrored) & present(entry_eyes)).sum())
+
+
+def judge(
+    session: Session,
+    queries: Bits,
+    query_eyes: NDArray[np.uint8],
+    entries: Bits,
+    entry_eyes: NDArray[np.uint8],
+    pairs: tuple[NDArray[Any], NDArray[Any], NDArray[Any]],
+    settings: MatchSettings,
+    advance: Callable[[], None] = lambda: None,
+) -> Verdicts:
+    """Applies the match rule to each eye of `pairs` (query, entry, mirrored) of shared people on the host.
+
+    20 rounds, and more for each further block; 264 bytes a column of each eye that takes part, and 1.2 kB for each
+    pair of eyes. Opens nothing.
+    """
+    query, entry, mirrored = (np.asarray(part, np.int64) for part in pairs)
+    compared = present(query_eyes[query], mirrored) & present(entry_eyes[entry])
+    eye, pair = np.nonzero(compared)
+    probe = 2 * (2 * query[pair] + (eye ^ mirrored[pair])) + mirrored[pair]
+    hits = Bits(np.zeros(compared.shape, np.uint8), np.zeros(compared.shape, np.uint8))
+    width = width_of(queries)
+    for done, counts in _gather(session, _count(session, queries, probe, entries, 2 * entry[pair] + eye, advance)):
+        margins = match_margins(session, lift(session, counts, PRIME[width]), width, settings)
+        for component, words in zip(hits, any_of(session, both_hold(session, margins)), strict=True):
+            component[eye[done], pair[done]] = unpack(np, session.backend.to_host(words), len(done))
+    return Verdicts(session, hits, compared)
+
+
+Counted = Iterator[tuple[NDArray[np.int64], Array]]  # some eye pairs, by position, and their counts
+
+
+def _count(
+    session: Session,
+    queries: Bits,
+    probe: NDArray[np.int64],
+    entries: Bits,
+    target: NDArray[np.int64],
+    advance: Callable[[], None],
+) -> Counted:
+    """Injects each query eye once, and each entry eye once for each block of query eyes that meets it.
+
+    An eye is numbered 2 x person + side. A `probe` is 2 x its eye + mirrored, and a `target` is an eye.
+    """
+    for probes, outer, probe_row in _blocks(probe):
+        turned = mirror(session, columns(session, queries.take(divmod(probes // 2, 2))), probes % 2 == 1)
+        query_rows = inject_rows(session, turned, whole=False)
+        for targets, inner, target_row in _blocks(target[outer]):
+            entry_rows = inject_rows(session, columns(session, entries.take(divmod(targets, 2))), whole=False)
+            rows = np.stack([probe_row[inner], target_row])
+            for start in range(0, len(inner), BLOCK_EYE_PAIRS):
+                block = np.s_[start : start + BLOCK_EYE_PAIRS]
+                yield outer[inner[block]], count_bits(session, query_rows, entry_rows, rows[:, block])
+                advance()
+
+
+def _blocks(eyes: NDArray[np.int64]) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]]:
+    """Each block of distinct eyes, the positions that name one of them, and which one each names."""
+    distinct, rank = np.unique(eyes, return_inverse=True)
+    for start in range(0, len(distinct), BLOCK_EYES):
+        positions = np.flatnonzero((rank >= start) & (rank < start + BLOCK_EYES))
+        yield distinct[start : start + BLOCK_EYES], positions, rank[positions] - start
+
+
+def _gather(session: Session, pieces: Counted) -> Counted:
+    """Joins small pieces, so that they share the rounds of a comparison."""
+    while True:
+        positions, counts = [], []
+        for piece in pieces:
+            positions.append(piece[0])
+            counts.append(piece[1])
+            if sum(map(len, positions)) >= BLOCK_EYE_PAIRS:
+                break
+        if not positions:
+            return
+        yield np.concatenate(positions), session.xp.concatenate(counts, 2)

@@ -1,0 +1,77 @@
+"""One party's place in a run of the protocol: its link, its keys and its supply of fresh streams."""
+
+import copy
+import hmac
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from iris_mpc.compute.backend import Array, Stream
+from iris_mpc.net.link import Epoch, Link
+
+T = TypeVar("T")
+
+# Kept by link, so that a second session on one epoch carries on from the first rather than repeating its nonces.
+_NONCE_SPACES: WeakKeyDictionary[Link, Iterator[int]] = WeakKeyDictionary()
+
+
+class Streams(NamedTuple):
+    """Randomness in common with the next party and with the previous one. The third stream is unknown here."""
+
+    next: Stream
+    prev: Stream
+
+
+class Session:
+    """All three parties make the same calls in the same order, and so count alike. One thread uses it at a time."""
+
+    def __init__(self, epoch: Epoch) -> None:
+        self.link = epoch.link
+        self.party, self.backend = self.link.party, self.link.backend
+        self._keys = [hmac.digest(epoch.keys[peer], b"iris-mpc masks" + epoch.id, "sha256") for peer in self.link.peers]
+        self._spaces = _NONCE_SPACES.setdefault(self.link, itertools.count())
+        self._space, self._drawn, self._turns = next(self._spaces), 0, 0
+
+    @property
+    def xp(self) -> Any:
+        return self.backend.xp
+
+    def streams(self, use: str) -> Streams:
+        """Streams under a nonce that is never given out again. `use` names the mask that they make."""
+        nonce = self._space.to_bytes(6) + self._drawn.to_bytes(6)
+        self._drawn += 1
+        return Streams(*(Stream(key, nonce) for key in self._keys))
+
+    def next_lead(self) -> int:
+        """The party to take role 0 in a step whose roles cost differently. Each takes its turn."""
+        self._turns += 1
+        return self._turns % 3
+
+    def role(self, lead: int) -> int:
+        return (self.party - lead) % 3
+
+    def constant(self, value: int) -> int:
+        """This party's additive share of a public value."""
+        return value if self.party == 0 else 0
+
+    def exchange(self, send: Mapping[int, Array], like: Mapping[int, Array]) -> dict[int, Array]:
+        """One round: sends arrays by peer, and receives from each peer in `like` one of the same shape and type."""
+        received = self.link.exchange(
+            {peer: self.xp.ascontiguousarray(array).reshape(-1).view(np.uint8) for peer, array in send.items()},
+            {peer: array.nbytes for peer, array in like.items()},
+        )
+        return {peer: received[peer].view(array.dtype).reshape(array.shape) for peer, array in like.items()}
+
+    def in_lanes(self, count: int, work: Callable[[int, Self], T]) -> list[T]:
+        """Runs `work(i, session)` in `count` threads, each with its own link and space of nonces."""
+        spaces = [next(self._spaces) for _ in range(count)]
+
+        def run(index: int, link: Link) -> T:
+            lane = copy.copy(self)
+            lane.link, lane._space, lane._drawn = link, spaces[index], 0
+            return work(index, lane)
+
+        return self.link.in_lanes(count, run)

@@ -1,0 +1,81 @@
+"""The sign of a number of which each party holds one additive share."""
+
+import numpy as np
+
+from iris_mpc.compute.backend import Array, Components
+from iris_mpc.mpc.gates import and_gate, pass_on
+from iris_mpc.mpc.session import Session
+from iris_mpc.mpc.shares import WORD, Bits, concatenate, pack, stack
+
+
+def top_bit(session: Session, planes: Array, lead: int) -> Bits:
+    """Bit-sliced additive shares modulo 2^k, uint32 [k, n], to the shared top bit of their sum, [n].
+
+    A ripple adder, for the fewest bytes: k rounds, and 2k - 1 bits a number. Opens nothing.
+    """
+    a, b = _two_terms(session, planes, lead)
+    carry: Components = (None, None)
+    for i in range(len(planes) - 1):
+        part = session.backend.carry_share(_plane(a, i), _plane(b, i), carry, session.streams("carry"))
+        carry = pass_on(session, part, backwards=i % 3 == 2)  # evens out the two directions of each link
+    return _xor(session, planes[-1], _plane(a, -1), _plane(b, -1), carry)
+
+
+def is_negative(session: Session, numbers: Array) -> Bits:
+    """Additive shares modulo 2^32, uint32 [..., n], to the shared signs, packed as [..., ceil(n / 32)].
+
+    A carry tree, for the fewest rounds: 7 rounds, and 126 bits a number. Opens nothing.
+    """
+    xp = session.xp
+    shifts = xp.arange(WORD, dtype=np.uint32).reshape(-1, *[1] * numbers.ndim)
+    sliced = pack(xp, numbers >> shifts & 1)
+    planes = sliced.reshape(WORD, -1)
+    a, b = (_xor(session, planes, term) for term in _two_terms(session, planes, session.next_lead()))
+    low, top = np.s_[:-1], np.s_[-1:]
+    total = a ^ b
+    # The top place "generates" its own sum bit and always propagates, so that its carry out is the sign.
+    generates = concatenate(xp, [and_gate(session, a.take(low), b.take(low)), total.take(top)])
+    propagates = concatenate(xp, [total.take(low), ~(total ^ total).take(top)])
+    lower, upper = np.s_[0::2], np.s_[1::2]
+    while len(generates.own) > 1:
+        through = stack(xp, [propagates.take(upper)] * 2)
+        passed = and_gate(session, through, stack(xp, [generates.take(lower), propagates.take(lower)]))
+        generates, propagates = generates.take(upper) ^ passed.take(0), passed.take(1)
+    return generates.map(lambda words: words.reshape(sliced.shape[1:]))
+
+
+def _two_terms(session: Session, planes: Array, lead: int) -> tuple[Components, Components]:
+    """Three additive shares to the shared bits of two terms with the same sum. One round, k bits a number.
+
+    Role 0 alone knows the first term, and shares it. The other two know the second, which is a component as it is.
+    """
+    backend, link, role = session.backend, session.link, session.role(lead)
+    split, cover = session.streams("split"), session.streams("cover")
+    if role == 0:
+        pad = backend.keystream(cover.next, planes.size).reshape(planes.shape)
+        covered = backend.add_planes(planes, plus=split)
+        covered ^= pad
+        session.exchange({link.prev: covered}, {})
+        return (pad, covered), (None, None)
+    if role == 1:
+        mine = backend.add_planes(planes, minus=[split.prev])
+        pad = backend.keystream(cover.prev, planes.size).reshape(planes.shape)
+        received = session.exchange({link.next: mine}, {link.next: mine})
+        return (None, pad), (backend.add_planes(mine, plus=[received[link.next]]), None)
+    mine = backend.add_planes(planes, minus=[split.next])
+    received = session.exchange({link.prev: mine}, {link.prev: mine, link.next: mine})
+    return (received[link.next], None), (None, backend.add_planes(mine, plus=[received[link.prev]]))
+
+
+def _plane(term: Components, index: int) -> Components:
+    own, prev = term
+    return None if own is None else own[index], None if prev is None else prev[index]
+
+
+def _xor(session: Session, like: Array, *terms: Components) -> Bits:
+    total = Bits(session.xp.zeros_like(like), session.xp.zeros_like(like))
+    for term in terms:
+        for component, words in zip(total, term, strict=True):
+            if words is not None:
+                component ^= words
+    return total

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iris_mpc.compute.backend import ROWS, TAG_BYTES, TILE, Array, Backend, Components, Stream, Table
-from iris_mpc.compute.cuda import gates, screen, seal
-from iris_mpc.compute.cuda.checks import checked
+from iris_mpc.compute.cuda import arithmetic, gates, screen, seal
+from iris_mpc.compute.cuda.checks import checked, checked_modulus
 from iris_mpc.compute.cuda.device import LANES, open_device
 from iris_mpc.compute.cuda.memory import TableMemory
 from iris_mpc.compute.cuda.table import CudaTable
@@ -30,7 +30,7 @@ class CudaBackend(Backend):
         self.chunk_pairs = self._device.chunk_pairs
 
     @property
-    def xp(self) -> Any:  # type: ignore[override]
+    def xp(self) -> Any:
         return self._device.use()
 
     def to_device(self, array: NDArray[Any]) -> Array:
@@ -49,9 +49,7 @@ class CudaBackend(Backend):
         return gates.keystream(self._device, stream, int(words))
 
     def residues(self, stream: Stream, count: int, modulus: int) -> Array:
-        if not 0 < modulus <= 1 << 16:
-            raise ValueError(f"residues modulo {modulus} do not fit in 16 bits")
-        return gates.residues(self._device, stream, int(count), modulus)
+        return gates.residues(self._device, stream, int(count), checked_modulus(modulus))
 
     def and_share(self, x: Components, y: Components, pads: tuple[Stream, Stream]) -> Array:
         return self.carry_share(x, y, (None, None), pads)
@@ -72,6 +70,17 @@ class CudaBackend(Backend):
             for term in (planes, *plus)
         )
         return gates.add_planes(self._device, planes, terms, minus)
+
+    def combine(self, terms: Sequence[tuple[Array, int]], modulus: int) -> Array:
+        if not 1 <= len(terms) <= 3:
+            raise ValueError(f"combine takes one to three terms, not {len(terms)}")
+        terms = [(checked(self._device, x, np.uint16, terms[0][0].shape, align=16), factor) for x, factor in terms]
+        return arithmetic.combine(self._device, terms, checked_modulus(modulus))
+
+    def choose(self, words: Array, x: Array, if_clear: tuple[int, int], if_set: tuple[int, int], modulus: int) -> Array:
+        words = checked(self._device, words, np.uint32, (words.size,))
+        x = checked(self._device, x, np.uint16, (32 * words.size,), align=16)
+        return arithmetic.choose(self._device, words, x, if_clear, if_set, checked_modulus(modulus))
 
     def seal(self, stream: Stream, data: Array) -> Array:
         return seal.seal(self._device, stream, checked(self._device, data, np.uint8, (data.size,)))

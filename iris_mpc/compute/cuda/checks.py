@@ -13,3 +13,9 @@ def checked(device: Device, array: Array, dtype: type[np.generic], shape: tuple[
     if array.dtype != dtype or array.shape != shape:
         raise ValueError(f"expected {np.dtype(dtype)} {shape}, not {array.dtype} {array.shape}")
     return array if array.flags.c_contiguous and array.data.ptr % align == 0 else array.copy(order="C")
+
+
+def checked_modulus(modulus: int) -> int:
+    if not 1 < modulus < 1 << 16:
+        raise ValueError(f"a modulus must be at least 2 and fit in 16 bits, unlike {modulus}")
+    return modulus

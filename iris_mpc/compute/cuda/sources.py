@@ -8,7 +8,7 @@ from iris_mpc.compute.backend import PRIME, SCREEN_BITS
 _PACKAGE = Path(__file__).resolve().parents[2]
 FOLDER = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"  # wheel, checkout
 
-FAMILIES = ("random", "gates", "seal", "table")
+FAMILIES = ("random", "gates", "arithmetic", "seal", "table")
 FAMILIES_BY_WIDTH = ("fragments", "products", "scores")
 
 

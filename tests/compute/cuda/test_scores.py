@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+from iris_mpc.compute import field
+from iris_mpc.compute.backend import PRIME, ROWS, TILE
+from iris_mpc.compute.cuda import CudaBackend, screen, unavailable
+from tests.compute.cuda.inputs import PADS, assert_same_scores, filled, spectra, tile_bytes
+
+
+@pytest.mark.parametrize(
+    ("width", "eyes", "queries", "slots", "first", "tiles", "offset"),
+    [(200, 1, 1, 1, 0, 1, 0), (200, 2, 9, 70, 32, 2, 1), (256, 2, 8, 33, 0, 2, 0), (256, 1, 3, 14 * 32, 32, 13, 1)],
+)
+def test_scores_equal_the_cpus(cuda, width, eyes, queries, slots, first, tiles, offset):
+    entries, probes = spectra(0, slots, eyes, width), spectra(1, queries, eyes, width)
+    assert_same_scores(cuda, filled(cuda, entries, 50), entries, probes, first, tiles, offset)
+
+
+@pytest.mark.parametrize("width", PRIME)
+def test_the_largest_sums_do_not_overflow(cuda, width):
+    p, entries, probes = PRIME[width], spectra(0, TILE, 1, width), spectra(1, 5, 1, width)
+    for slot, value in enumerate((0, 1, 255, 0xFAFF, p // 2, p // 2 + 1, p - 1)):
+        entries[slot] = value
+    for query, value in enumerate((p // 2, p // 2 + 1, p - 1, p // 2 - 126)):
+        probes[query] = value
+    assert_same_scores(cuda, filled(cuda, entries), entries, probes, 0, 1)
+
+
+@pytest.mark.parametrize("width", PRIME)
+def test_rounding_is_exact_where_it_is_closest(cuda, width):
+    """Scores whose scaled value is whole, or just short of it or over it: an error there moves one in 256."""
+    p, rng = PRIME[width], np.random.default_rng(0)
+    scores = rng.choice([0, 1, -1], (2 * TILE, width)) * pow(2**18, -1, p) % p
+    entries, probes = np.zeros((2 * TILE, 1, width, ROWS), np.uint16), np.zeros((8, 1, width, ROWS), np.uint16)
+    entries[:, 0, :, 0], probes[..., 0] = scores @ field.forward(width) % p, 1
+    assert_same_scores(cuda, filled(cuda, entries), entries, probes, 0, 2)
+
+
+@pytest.mark.parametrize("resident_tiles", [0, 2])
+def test_a_streamed_table_scores_alike(new_backend, resident_tiles):
+    cuda, entries = new_backend(resident_tiles * tile_bytes(200, 2)), spectra(0, 5 * TILE - 3, 2, 200)
+    table = filled(cuda, entries, 2 * TILE - 10)
+    assert table.resident_share == resident_tiles / 5
+    assert_same_scores(cuda, table, entries, spectra(1, 2, 2, 200), TILE, 4)
+
+
+def test_only_the_tiles_asked_for_are_copied_and_only_once(host_card):
+    card = host_card(total_bytes=1 << 29)
+    cuda, entries = CudaBackend(0, tile_bytes(200, 2)), spectra(0, 5 * TILE, 2, 200)
+    assert_same_scores(cuda, filled(cuda, entries), entries, spectra(1, 1, 2, 200), 0, 4)
+    assert card.copied_bytes == 3 * tile_bytes(200, 2)
+
+
+def test_a_small_card_works_in_pieces_and_groups(host_card):
+    host_card(total_bytes=1 << 26, shared_bytes=99 << 10)
+    cuda, entries = CudaBackend(0), spectra(0, 2 * TILE, 1, 200)
+    assert_same_scores(cuda, filled(cuda, entries), entries, spectra(1, 131, 1, 200), 0, 2)
+
+
+@pytest.mark.slow
+def test_blocks_and_warps_that_take_several_turns(host_card, monkeypatch):
+    host_card(total_bytes=1 << 28)
+    monkeypatch.setattr(screen, "_tile_shares", lambda *_: 2)
+    cuda, entries = CudaBackend(0), spectra(0, 75 * TILE, 1, 200)
+    assert_same_scores(cuda, filled(cuda, entries), entries, spectra(1, 7, 1, 200), TILE, 74)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("width", "queries", "tiles", "limit"), [(200, 128, 150, None), (256, 515, 140, 1 << 28)])
+def test_full_sized_chunks(width, queries, tiles, limit):
+    if obstacle := unavailable(0):
+        pytest.skip(obstacle)
+    cuda, entries = CudaBackend(0, limit), spectra(0, tiles * TILE, 2, width)
+    assert_same_scores(cuda, filled(cuda, entries, 1000), entries, spectra(1, queries, 2, width), 0, tiles)
+
+
+def test_nothing_to_score_and_wrong_ranges(cuda):
+    table = filled(cuda, spectra(0, 33, 2, 200))
+    none, one, one_eyed = (cuda.prepare(cuda.to_device(spectra(1, n, e, 200))) for n, e in ((0, 2), (1, 2), (1, 1)))
+    assert cuda.scores(none, table, 0, 2, PADS, 0).shape == (10, 31, 2, 0, 2)
+    assert cuda.scores(one, table, 0, 0, PADS, 0).shape == (10, 31, 2, 1, 0)
+    for first, tiles in ((0, 3), (64, 1), (1, 1), (-32, 1)):
+        with pytest.raises(IndexError, match="reserved"):
+            cuda.scores(one, table, first, tiles, PADS, 0)
+    with pytest.raises(ValueError, match="2 eyes"):
+        cuda.scores(one_eyed, table, 0, 1, PADS, 0)

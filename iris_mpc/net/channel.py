@@ -68,7 +68,8 @@ class Channel:
                 size = self._wire.send(DATA, lane, len(data), body)
             except OSError as error:
                 self._ended.wait(0.1)  # the reader may be about to learn why
-                raise self.fail(f"is gone ({error.strerror})") from None
+                self.fail(f"is gone ({error.strerror})")
+                raise LinkError(self.failure) from None
             yield size
 
     def expect(self, lane: int, size: int) -> None:
@@ -88,7 +89,8 @@ class Channel:
             for start in range(0, size, MAX_BODY_BYTES):
                 into = view[start : start + MAX_BODY_BYTES]
                 if state.broken or (frame := state.frames.get(timeout=timeout_s)) is None:
-                    raise WireError("is gone")
+                    state.broken = True
+                    raise LinkError(self.failure)
                 if frame.value != size or frame.size != len(into):
                     raise WireError(f"is out of step: it sent {frame.value} bytes where {size} were due")
                 frame.seal.open(frame.body, into)
@@ -102,9 +104,9 @@ class Channel:
         return self.failure is not None or not self._lanes[lane].frames.empty()
 
     def fail(self, fault: str) -> LinkError:
-        """Ends the channel over something that the other end did, and returns the error for its first failure."""
-        self.close(f"{self.name} {fault}")
-        return LinkError(self.failure)
+        """Ends the channel over something that the other end did."""
+        self.close(reason := f"{self.name} {fault}")
+        return LinkError(reason)
 
     def close(self, reason: str = "the link was closed") -> None:
         """Wakes every blocked call, and tells the other end why. What was sent before still reaches it."""
@@ -122,7 +124,8 @@ class Channel:
         with self._changed:
             self._changed.wait_for(lambda: state.sent <= state.limit or self.failure is not None, timeout_s)
         if state.sent > state.limit:
-            raise self.fail(f"answers pings but has read nothing for {timeout_s:g} s")
+            self.fail(f"answers pings but has read nothing for {timeout_s:g} s")
+            raise LinkError(self.failure)
 
     def _read(self) -> None:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
+from dotenv.parser import parse_stream
 from pydantic import BaseModel, ValidationError
 from pydantic_settings import BaseSettings, DotEnvSettingsSource, EnvSettingsSource, SettingsError
 
@@ -12,6 +13,7 @@ from iris_mpc.errors import ConfigError
 
 PREFIX = "IRIS_MPC_"
 NOT_SETTINGS = {"IRIS_MPC_CONFIG"}
+_ENCODING = "utf-8-sig"
 
 Key = tuple[str, ...]
 
@@ -51,6 +53,16 @@ def _ours(variables: Iterable[str]) -> list[str]:
     return [name for name in names if name.startswith(PREFIX) and not name.startswith(injected)]
 
 
+def _check_lines(dotenv: Path) -> None:
+    """The library would skip a line that it cannot read."""
+    with dotenv.open(encoding=_ENCODING) as stream:
+        for line in parse_stream(stream):
+            if line.error or (line.key and line.value is None and line.key.upper().startswith(PREFIX)):
+                text = line.original.string
+                number = line.original.line + text.count("\n", 0, len(text) - len(text.lstrip()))
+                raise ConfigError(f"{dotenv}: line {number} is not NAME=value")
+
+
 class Layers:
     """Each layer that is added beats those before it."""
 
@@ -69,9 +81,13 @@ class Layers:
         """The .env file beside the settings file, and then the environment."""
         dotenv = self._file.with_name(".env")
         try:
-            self._add_source(DotEnvSettingsSource(self._model, dotenv, env_file_encoding="utf-8-sig"), " in .env")
-        except (OSError, UnicodeError) as error:
-            raise ConfigError(f"cannot read {dotenv} as UTF-8 text: {type(error).__name__}") from None
+            if dotenv.is_file():
+                _check_lines(dotenv)
+                self._add_source(DotEnvSettingsSource(self._model, dotenv, env_file_encoding=_ENCODING), " in .env")
+        except OSError as error:
+            raise ConfigError(f"{dotenv}: {error.strerror}") from None
+        except UnicodeError:
+            raise ConfigError(f"{dotenv}: is not UTF-8 text") from None
         self._add_source(EnvSettingsSource(self._model), "")
 
     def add_flags(self, flags: Mapping[str, object]) -> None:
@@ -120,7 +136,7 @@ class Layers:
         return ConfigError("; ".join(f"{self._blame(key)}: {message}" for key, message in problems.items()))
 
     def _blame(self, key: Key) -> str:
-        sources = (source for full, (_, source) in self._values.items() if key and full[: len(key)] == key)
+        sources = (source for full, (_, source) in reversed(self._values.items()) if key and full[: len(key)] == key)
         source = next(sources, self._file.name)
         return str(self._file) if source == self._file.name else source
 

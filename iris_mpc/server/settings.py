@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     ByteSize,
     Field,
     PositiveInt,
@@ -31,11 +32,18 @@ def _host_and_port(address: str) -> str:
     return address
 
 
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
 CLIENT_NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
 
 Right = Literal[Kind, "administer"]
 Address = Annotated[str, AfterValidator(_host_and_port)]
-Seconds = Annotated[float, Field(gt=0, le=86_400)]
+Count = Annotated[PositiveInt, BeforeValidator(_not_a_switch)]  # or `true` would read as 1
+Seconds = Annotated[float, Field(gt=0, le=86_400), BeforeValidator(_not_a_switch)]
 ClientName = Annotated[str, StringConstraints(pattern=CLIENT_NAME)]
 TokenHash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
@@ -45,14 +53,14 @@ class ClientSettings(Section):
     """The SHA-256 of each token that this client may show to this party. List two during a rotation."""
     rights: tuple[Right, ...]
     """Any of enroll, check, verify, update, import, delete and administer."""
-    requests_per_hour: PositiveInt = 20_000_000
+    requests_per_hour: Count = 20_000_000
     """The rate at which the client's budget refills."""
-    burst: PositiveInt = 200_000
+    burst: Count = 200_000
     """The most requests that the budget saves up."""
 
 
 class CheckpointSettings(Section):
-    interval: Literal["auto"] | PositiveInt = "auto"
+    interval: Literal["auto"] | Count = "auto"
     """Batches between checkpoints. "auto" measures, and picks the smallest interval that `max_overhead` allows."""
     max_overhead: float = Field(default=0.05, gt=0, le=1)
     """The share of time that batches may stall for checkpoints when the interval is "auto"."""
@@ -104,7 +112,7 @@ class Settings(BaseSettings):
     transport: Literal["auto", "tls", "gloo", "nccl"] = "auto"
     """What carries the bulk traffic. "auto" is "nccl" when all three parties have GPUs, and otherwise "tls"."""
 
-    batch_size: int = Field(default=64, ge=1, le=MAX_BATCH_SIZE)
+    batch_size: Count = Field(default=64, le=MAX_BATCH_SIZE)
     """The most requests in a batch. The smallest of the three parties' values is in force."""
     batch_wait_ms: float = Field(default=5, ge=0, le=5000)
     """How long a part-filled batch waits for more requests."""

@@ -52,9 +52,7 @@ class Listener:
     So connections that never show a credential cannot keep clients out. The app finds `busy` in its scope's state.
     """
 
-    def __init__(
-        self, app: ASGIApp, tls: Callable[[], ssl.SSLContext] | None = None, limit: int = MAX_CONNECTIONS
-    ) -> None:
+    def __init__(self, app: ASGIApp, tls: Callable[[], ssl.SSLContext] | None = None, limit: int | None = None) -> None:
         self._config = uvicorn.Config(
             app,
             interface="asgi3",
@@ -67,7 +65,7 @@ class Listener:
             h11_max_incomplete_event_size=MAX_HEADER_BYTES,
         )
         self._state = ServerState()
-        self._tls, self._limit = tls, limit
+        self._tls, self._limit = tls, limit or MAX_CONNECTIONS
         self._connections: set[asyncio.Task[None]] = set()
         self._idle: dict[asyncio.Task[None], asyncio.TimerHandle] = {}  # the longest idle first
 

@@ -1,0 +1,34 @@
+import hypothesis
+import pytest
+import requests
+import schemathesis
+
+from iris_mpc.server.http import openapi
+
+
+@pytest.mark.parametrize("path", openapi.document()["paths"])
+def test_the_server_keeps_to_its_document(front, path):
+    document = front.http.get("/v1/openapi.json").json()
+    schema = schemathesis.openapi.from_dict(document)
+    schema.validate()
+    (operation,) = schema[path].values()
+    statuses = set()
+
+    @hypothesis.given(hypothesis.strategies.one_of([operation.as_strategy(mode) for mode in modes(operation)]))
+    def check(case):
+        response = case.call_and_validate(
+            base_url=front.card.api_url,
+            session=session,
+            headers={"Authorization": f"Bearer {front.token}"},
+            verify=str(front.settings.certificate_file),
+        )
+        statuses.add(response.status_code)
+
+    with front.answering(), requests.Session() as session:
+        session.trust_env = False
+        check()
+    assert statuses - {401} == {"/v1/requests": {200, 400}, "/v1/status": {200}}.get(path, {409})
+
+
+def modes(operation):
+    return list(schemathesis.GenerationMode) if operation.body else [schemathesis.GenerationMode.POSITIVE]

@@ -1,0 +1,134 @@
+"""The life of a `serve` process."""
+
+import signal
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from iris_mpc.server import control
+from tests.clusters import new_cluster
+from tests.server.http.front import Front, eventually, request
+
+# The real command around a batch loop that does as it is told. It pauses before it loads its settings.
+SCRIPTED = """
+import sys, time
+from iris_mpc.api import Result
+from iris_mpc.server.job import Answer
+mode = sys.argv.pop()
+
+def run(self):
+    health = self._health
+    health.monitor.not_ready = None
+    while not len(health.inbox):
+        time.sleep(0.01)
+    if mode == "die":
+        share = health.inbox.snapshot()[0].popitem()[1].part.hex()
+        raise ZeroDivisionError
+    while mode == "hang" or not health.stopping:
+        time.sleep(0.01)
+    job = next(iter(health.inbox.snapshot()[0].values()))
+    health.inbox.answer(job, Answer(Result(job.request_id, "unique")))
+
+from iris_mpc.cli import main
+from iris_mpc.server import engine, reload, settings
+load = settings.load_settings
+
+def slow_load(*arguments, **flags):
+    print("loading", flush=True)
+    sys.stdin.readline()
+    return load(*arguments, **flags)
+
+engine.Engine._run, settings.load_settings = run, slow_load
+main()
+"""
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    processes = []
+
+    def start(mode, early=None, **settings):
+        front = Front(new_cluster(tmp_path, **settings))
+        command = [sys.executable, "-c", SCRIPTED, "serve", "--config", front.cluster.config(0), mode]
+        process = subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1, text=True)
+        processes.append(process)
+        assert process.stdout.readline() == "loading\n"
+        if early:
+            process.send_signal(early)
+        print(file=process.stdin, flush=True)
+        assert "listening" in process.stderr.readline()
+        return front, process
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def queued(front, count):
+    eventually(lambda: front.watch("/readyz").is_success)
+    responses = []
+    for done in range(1, count + 1):
+        responses.append(front.pool.submit(front.post, request()))
+        eventually(lambda done=done: front.call("GET", "/v1/status").json()["queued"] == done)
+    return responses
+
+
+def test_sighup_while_starting_is_harmless_and_sigterm_delivers_the_batch(scripted):
+    front, process = scripted("finish", early=signal.SIGHUP)
+    running, waiting = queued(front, 2)
+    process.terminate()
+    assert running.result().json()["results"][0]["status"] == "unique"
+    assert (waiting.result().status_code, waiting.result().json()) == (503, {"error": "the party is stopping"})
+    assert process.wait(30) == 0 and "reloaded" in process.stderr.read()
+
+
+def test_a_batch_that_hangs_is_abandoned(scripted):
+    front, process = scripted("hang", shutdown_timeout=0.1)
+    (response,) = queued(front, 1)
+    process.send_signal(signal.SIGINT)
+    assert response.result().status_code == 503
+    assert process.wait(30) == 0 and "abandoning" in process.stderr.read()
+
+
+def test_a_dead_loop_ends_the_process_without_showing_its_locals(scripted):
+    front, process = scripted("die")
+    eventually(lambda: front.watch("/readyz").is_success)
+    assert front.post(request(left="EREREREREREREREREREREREREREREREREREREREREQ==")).status_code == 503
+    assert process.wait(30) == 1
+    log = process.stderr.read()
+    assert "ZeroDivisionError" in log and "0000000000" not in log
+
+
+def test_a_real_party_waits_for_its_peers_reloads_and_keeps_its_folder_to_itself(tmp_path):
+    front = Front(new_cluster(tmp_path))
+    cluster, data = front.cluster, front.settings.data_dir
+
+    def run(*words):
+        command = [sys.executable, "-m", "iris_mpc", *words, "--config", cluster.config(0)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+    cluster.start(0)
+    try:
+        eventually(lambda: "not ready" in cluster.log(0).read_text(), 120)
+        assert "party 1" in front.watch("/readyz").text
+        second = run("serve")
+        assert (second.returncode, second.stderr.count("\n")) == (2, 1) and "in use" in second.stderr
+
+        cluster.configure(batch_size=256)
+        assert run("reload").stdout == "changed: batch_size: 64 -> 256\n"
+        cluster.configure(batch_size=0)
+        cluster.processes[0].send_signal(signal.SIGHUP)
+        eventually(lambda: "the old settings stay" in cluster.log(0).read_text())
+        assert front.call("GET", "/v1/status").json()["wanted_batch_size"] == 256
+        assert not [path for path in (data, *data.rglob("*")) if stat.S_IMODE(path.stat().st_mode) & 0o077]
+    finally:
+        assert cluster.stop() == [0]
+    assert not (data / control.SOCKET).exists()
+
+
+def test_importing_the_server_loads_nothing_heavy():
+    code = "import sys, iris_mpc.server.serve; print({'torch', 'numba', 'cupy', 'sqlalchemy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

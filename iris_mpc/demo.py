@@ -9,11 +9,12 @@ from iris_mpc.client import Client, Person, Result
 from iris_mpc.errors import IrisMpcError, UnreachableError
 from iris_mpc.iris import rule, synthetic
 from iris_mpc.iris.settings import SHIFTS
-from iris_mpc.trial import TrialCluster, free_base_port, init_cluster
+from iris_mpc.trial import PARTIES, TrialCluster, free_base_port, init_cluster
 
 FIRST_BATCH_SIZE, SECOND_BATCH_SIZE = 64, 256
 RETURNING, MIRRORED = 12, 4
-RELOAD_TIMEOUT_S = 30
+TIMEOUT_S = 60
+LOG_LINES = 5
 
 
 def run_demo(directory: str, people: int, width: int, say: Callable[[str], None]) -> None:
@@ -22,7 +23,7 @@ def run_demo(directory: str, people: int, width: int, say: Callable[[str], None]
     started, cluster = time.monotonic(), TrialCluster(directory)
     try:
         cluster.start()
-        with Client.from_config(cluster.client_config) as client:
+        with Client.from_config(cluster.client_config, TIMEOUT_S) as client:
             party = client.status().parties[0]
             say(f"  ready in {time.monotonic() - started:.1f} s, linked by {party.transport}, on {party.device}")
             tour = _Tour(client, say)
@@ -32,6 +33,12 @@ def run_demo(directory: str, people: int, width: int, say: Callable[[str], None]
             tour.reload(cluster)
             tour.enrol(SECOND_BATCH_SIZE, SECOND_BATCH_SIZE)
             tour.verify_and_erase()
+    except UnreachableError:
+        for log in map(cluster.log, PARTIES):  # they are about to be deleted
+            say(f"\nThe end of {log.name}:")
+            for line in log.read_text(errors="replace").splitlines()[-LOG_LINES:]:
+                say(f"  {line}")
+        raise
     finally:
         cluster.kill()  # nothing here is worth an orderly stop
 
@@ -74,7 +81,7 @@ class _Tour:
         started = time.monotonic()
         cluster.reload(batch_size=SECOND_BATCH_SIZE)
         while (size := self.client.status().batch_size) != SECOND_BATCH_SIZE:
-            if time.monotonic() - started > RELOAD_TIMEOUT_S:
+            if time.monotonic() - started > TIMEOUT_S:
                 raise UnreachableError(f"the batch size is still {size} after the reload")
             time.sleep(0.05)
         self.say(f"  in force after {time.monotonic() - started:.1f} s, in the same three processes")

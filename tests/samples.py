@@ -1,6 +1,7 @@
 """Templates and people for the client's tests."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -46,3 +47,7 @@ def flipped(template, count):
     code = template.code.ravel()
     code[np.random.default_rng(0).choice(np.flatnonzero(template.mask), count, replace=False)] ^= True
     return Template(code.reshape(template.code.shape), template.mask, template.version)
+
+
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)

@@ -1,5 +1,6 @@
 """Prints results as they arrive, as JSON Lines or as a table, and keeps nothing but their counts."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 
@@ -26,13 +27,13 @@ class Report:
         self._replayed += sum(result.replayed for result in results)
 
     def summarise(self, seconds: float) -> None:
-        if self._as_json:
+        if not (total := self.counts.total()):
+            print("warning: the input holds no records", file=sys.stderr)
+        if self._as_json or not total:
             return
-        total = self.counts.total()
         statuses = ", ".join(f"{count:,} {status}" for status, count in self.counts.most_common())
         replayed = f" ({self._replayed:,} replayed from earlier)" if self._replayed else ""
-        summary = f"{total:,} request{'s' * (total != 1)} in {seconds:.1f} s: {statuses}{replayed}"
-        emit(["", summary] if total else ["No requests were answered."])
+        emit(["", f"{total:,} request{'s' * (total != 1)} in {seconds:.1f} s: {statuses}{replayed}"])
 
 
 def _columns(request: str, status: str, serial_id: object, details: str, colour: str | None = None) -> str:

@@ -47,7 +47,7 @@ def _row(party: PartyStatus) -> list[object]:
     if party.refresh_left:
         state += f", {party.refresh_left:,} to refresh"
     wanted = f"{party.wanted_batch_size} ({party.batch_size_source})"
-    interval = f"every {party.checkpoint_interval:,} batches" if party.checkpoint_interval else "tuning"
+    interval = f"every {party.checkpoint_interval:,} batches" if party.checkpoint_interval else "-"
     device = party.device
     if party.shards > 1:
         device += f", {party.shards} shards"

@@ -61,6 +61,10 @@ def test_the_table_keeps_text_as_text(parties):
     assert row.split() == ["[/b]\\x07", "duplicate", "matches", "4", "([red]é\\x1b[2J\\n,", "mirrored)"]
 
 
+def test_an_empty_file_is_pointed_out(parties):
+    assert run("import", "-", "--json") == (0, "", "warning: the input holds no records\n")
+
+
 def test_delete_takes_serial_ids_and_references(parties):
     assert run("delete", "3", "--reference", "case-1")[0] == 0
     assert [(request.serial_id, request.reference) for request in parties.requests] == [(3, None), (None, "case-1")]

@@ -1,0 +1,119 @@
+"""The client against three real parties."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from iris_mpc import Client, Person, Template
+from iris_mpc.iris import synthetic
+from tests.clusters import running_cluster
+from tests.samples import code_blocks, eyes, flipped, people, reference_data
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("client"), width=256) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client.from_config(cluster.client_config) as client:
+        yield client
+
+
+def matches(result):
+    return result.status, result.matched_serial_ids, result.mirror_matched_serial_ids
+
+
+def test_the_manuals_commands_do_what_it_says(cluster, client, tmp_path):
+    """It counts on serial ids from 1, so it comes first."""
+    (tmp_path / "trial").symlink_to(cluster.directory)
+    export, *commands = code_blocks("client.md", "sh")[0].splitlines()
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+    def run(*arguments):
+        return subprocess.run(arguments, cwd=tmp_path, env=env, text=True, stdout=subprocess.PIPE, check=True).stdout
+
+    for command in commands:
+        output = run("sh", "-c", f"{export}; {command}")
+        if promised := re.search(r"# (\d.*)", command):
+            assert output.endswith(f": {promised[1]}\n")
+    (script,) = code_blocks("client.md", "python")
+    assert run(sys.executable, "-c", script).splitlines() == re.findall(r"# (.*)", script)
+
+    before = client.status().db_len
+    assert "100 replayed" in run("sh", "-c", f"{export}; iris-mpc import people.jsonl")
+    assert client.status().db_len == before
+
+
+def test_real_open_iris_templates(client):
+    a, b, c = reference_data("open_iris")["templates"].values()  # one eye, at distances under 0.08
+    right, stranger = eyes(1, 256)
+    serial_id = client.enroll(a, right).serial_id
+    mirror = (right.mirrored(), Template.coerce(c).mirrored())
+    queries = [(b, right), (c, right), mirror, (b, stranger), (a, b)]
+    assert [matches(result) for result in client.check_many(Person(*query) for query in queries)] == [
+        ("duplicate", [serial_id], []),
+        ("duplicate", [serial_id], []),
+        ("duplicate", [], [serial_id]),
+        ("unique", [], []),
+        ("rejected", [], []),
+    ]
+
+
+def test_one_bit_either_side_of_the_threshold(client):
+    left, right = eyes(2, 256)
+    serial_id = client.enroll(left, right).serial_id
+    fewest_too_many = -(-int(left.mask.sum()) * 345 // 1000)
+    near, far = (Person(flipped(left, fewest_too_many + d), right, serial_id=serial_id) for d in (-1, 0))
+    assert [result.status for result in client.check_many([near, far])] == ["duplicate", "unique"]
+    assert [result.status for result in client.verify_many([near, far])] == ["verified", "not_verified"]
+
+
+def test_a_request_id_takes_effect_once(client):
+    first, again, other = (client.enroll(*eyes(n, 256), request_id="once") for n in (3, 3, 4))
+    assert (first.status, first.replayed) == ("enrolled", False)
+    assert (again.status, again.serial_id, again.replayed) == ("enrolled", first.serial_id, True)
+    assert other.status == "rejected"
+
+
+def test_the_parties_policy_is_reported_with_the_source(client):
+    left, right = eyes(5, 256)
+    newer = [Template(eye.code, eye.mask, "v9") for eye in (left, right)]
+    sent = [Person(None, right, source="f, line 1"), Person(*newer, source="f, line 2"), Person(left, right)]
+    one_eye, version, good = client.check_many(sent)
+    assert re.match("f, line 1: .*one_eye", one_eye.error) and re.match("f, line 2: .*version", version.error)
+    assert good.status == "unique"
+
+
+def test_reference_templates_of_width_200(tmp_path):
+    data = reference_data("iris_mpc")
+    a, b = data["pair"]["a"], data["pair"]["b"]  # at a distance of 0.48
+    other = eyes(1)[0]
+    with running_cluster(tmp_path, width=200) as cluster, Client.from_config(cluster.client_config) as client:
+        stored = client.enroll_many([Person(a, other), Person(b, other), Person(data["mirror"]["original"], other)])
+        assert [(result.serial_id, result.error) for result in stored] == [(1, None), (2, None), (3, None)]
+        assert matches(client.check(b, other)) == ("duplicate", [2], [])
+        assert matches(client.check(other.mirrored(), data["mirror"]["mirrored"])) == ("duplicate", [], [3])
+
+
+@pytest.mark.slow
+def test_a_stream_outlives_a_killed_party(tmp_path):
+    with running_cluster(tmp_path) as cluster, Client.from_config(cluster.client_config) as client:
+
+        def interrupted():
+            for number, person in enumerate(people(300)):
+                if number == 150:
+                    cluster.kill(1)
+                    cluster.start(1, wait=False)
+                yield person
+
+        assert [result.serial_id for result in client.enroll_many(interrupted())] == list(range(1, 301))
+        again = [synthetic.recapture(np.random.default_rng(0), eye) for eye in eyes(140)]
+        assert matches(client.check(*again)) == ("duplicate", [141], [])

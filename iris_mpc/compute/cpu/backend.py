@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iris_mpc.compute.backend import Array, Backend, Components, Stream, Table
-from iris_mpc.compute.cpu import chacha, gates, screen
+from iris_mpc.compute.cpu import chacha, gates, residue, screen
 from iris_mpc.compute.cpu.check import require_exact
 from iris_mpc.compute.cpu.table import CpuTable
 from iris_mpc.compute.host_memory import available_bytes
@@ -22,7 +22,7 @@ _LANE_BYTES_PER_PAIR = 512
 class CpuBackend(Backend):
     xp = np
     name = "cpu"
-    chunk_pairs = 1 << 16
+    chunk_pairs = 1 << 17
 
     def __init__(self) -> None:
         require_exact()
@@ -55,6 +55,12 @@ class CpuBackend(Backend):
 
     def add_planes(self, planes: Array, plus: Sequence[Array | Stream] = (), minus: Sequence[Stream] = ()) -> Array:
         return gates.add_planes(planes, plus, minus)
+
+    combine = staticmethod(residue.combine)
+    choose = staticmethod(residue.choose)
+    scale = staticmethod(residue.scale)
+    transform = staticmethod(residue.transform)
+    correlate = staticmethod(residue.correlate)
 
     def seal(self, stream: Stream, data: Array) -> Array:
         return chacha.seal(stream, data)

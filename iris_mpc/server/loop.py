@@ -84,17 +84,13 @@ class Loop:
         context, strikes = self._context, self._desk.strikes
         for job in jobs:
             job.started = True
-        try:
-            with self._monitor.stage("preflight"):
-                tasks = preflight(context, jobs, strikes, agreement.full)
-            jobs = jobs[: len(tasks)]
+        with self._monitor.stage("preflight"), strikes.blaming(jobs):
+            tasks = preflight(context, jobs, strikes, agreement.full)
+        with strikes.blaming(task.job for task in tasks):
             draft = run_batch(context, tasks, agreement)
             context.link.confirm()
-        except Exception:
-            strikes.add(jobs)
-            raise
         self._monitor.batches += 1
-        self._monitor.last_batch_fill = len(jobs)
+        self._monitor.last_batch_fill = len(tasks)
         return draft
 
     def _obey(self, party: int, order: Order, batch: int) -> Draft:
@@ -115,7 +111,7 @@ class Loop:
         """The next SyncState is also what tells each party that the other two have committed."""
         context, schedule = self._context, self._desk.schedule
         draft.checkpoint = draft.checkpoint or schedule.is_due(context.head, agreement.checkpoint_interval)
-        with self._monitor.stage("commit"):
+        with self._monitor.stage("commit"), self._desk.strikes.blaming(job for job, _ in draft.answers):
             head = commit(context, draft, agreement.time)
         jobs, agreement = self._sync(head, {job.queue_id for job, _ in draft.answers})
         with self._monitor.stage("settle"):

@@ -25,6 +25,7 @@ class Monitor:
     # Totals since the start
     progress: int = 0
     epochs: int = 0
+    internal_errors: int = 0
     batches: int = 0
     comparisons: int = 0
     candidates: int = 0

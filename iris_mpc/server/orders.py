@@ -70,7 +70,8 @@ class Orders:
                 problem = f"batch {ticket.done_in} is pinned, but its spectra could not be written: {write_error}"
                 self.fail(ticket, IrisMpcError(problem))
             elif self._remove(ticket):
-                ticket.reply.set_result({"batch": ticket.done_in})
+                people = {"people": head.db_len} if ticket.order == Order.REFRESH else {}
+                ticket.reply.set_result({"batch": ticket.done_in, **people})
 
     def fail(self, ticket: Ticket, error: IrisMpcError) -> None:
         if self._remove(ticket):

@@ -53,8 +53,8 @@ class Party:
             shards=1,
         )
         shard = Shard(backend, files, first.cluster.width, first.screen.eyes, self.store.folder.has_room)
-        self._shards = ShardGroup(backend, [shard], first.screen.eyes)
-        self._desk = Desk(settings, inbox, Schedule(self._shards))
+        self.shards = ShardGroup(backend, [shard], first.screen.eyes)
+        self._desk = Desk(settings, inbox, Schedule(self.shards))
         self._link: Link | None = None
         self._abandoned = False
         self._faults = 0
@@ -65,13 +65,13 @@ class Party:
         try:
             with self._backend.lane():
                 self._monitor.not_ready = "reading the checkpoint"
-                log.info("read the checkpoint", people=self._shards.load(self._monitor.advance))
+                log.info("read the checkpoint", people=self.shards.load(self._monitor.advance))
                 while not self._desk.stopping.is_set():
                     self._try_epoch()
             finished = not self._abandoned
         finally:
             self._pause("the party is stopping")
-            self._shards.close(finish=finished)
+            self.shards.close(finish=finished)
             self.store.close()
 
     def stop(self) -> None:
@@ -89,7 +89,14 @@ class Party:
             self._link.close()
 
     def command(self, name: str, argument: int | None = None) -> Future[dict[str, Any]]:
-        """Passes an operator's order to the cluster: "checkpoint", "release" (of a batch's) or "refresh"."""
+        """Passes an operator's order to the cluster: "checkpoint", "release" (of a batch's) or "refresh".
+
+        "refresh_left" only asks how far a refresh has come.
+        """
+        if name == "refresh_left":
+            progress: Future[dict[str, Any]] = Future()
+            progress.set_result({"people": self._monitor.refresh_left})
+            return progress
         reply = self._desk.orders.add(name, argument)
         if reason := self._monitor.not_ready:
             self._desk.orders.fail_all(reason)
@@ -107,6 +114,7 @@ class Party:
             self._faults = 1 + (self._faults if self._monitor.batches == batches else 0)
             if self._faults > MAX_FAULTS_IN_A_ROW:
                 raise
+            self._monitor.internal_errors += 1
             log.exception("the epoch failed")
             self._pause("out of memory" if isinstance(error, MemoryError) else "an internal error: see the log")
         self._desk.stopping.wait(RETRY_S)
@@ -121,7 +129,7 @@ class Party:
                 epoch.id,
                 Session(epoch),
                 self.store,
-                self._shards,
+                self.shards,
                 monitor,
                 settings.match,
                 settings.cluster.width,

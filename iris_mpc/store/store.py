@@ -131,7 +131,7 @@ class Store:
         return [cast(Tombstone, tombstone).serial_id for tombstone in found]
 
     def index(self, head: Head, first: int, last: int) -> NDArray[np.int64]:
-        """[serial ids from first to last, (stamp, eyes)] of the current entries, unchecked; zero where there is none."""
+        """[serial ids from first to last, (stamp, eyes)] of the current entries, unchecked; zero for nobody."""
         query = (
             select(entries.c.serial_id, entries.c.stamp, entries.c.eyes)
             .where(entries.c.serial_id.between(first, last), entries.c.version <= head.batch)

@@ -1,7 +1,8 @@
 """Finds a request that keeps failing its batch: first smaller batches, then alone, then a rejection."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from iris_mpc.api import MAX_BATCH_SIZE
 from iris_mpc.server.inbox import MAX_REQUESTS
@@ -24,11 +25,17 @@ class Strikes:
     def of(self, job: Job) -> int:
         return self._counts.get(job.key, 0)
 
-    def add(self, jobs: Iterable[Job]) -> None:
-        for key in {job.key for job in jobs}:
-            self._counts[key] = self._counts.pop(key, 0) + 1
-        while len(self._counts) > MAX_REQUESTS:
-            self._counts.popitem(last=False)
+    @contextmanager
+    def blaming(self, jobs: Iterable[Job]) -> Iterator[None]:
+        """If the block fails, each of the jobs gets a strike."""
+        try:
+            yield
+        except Exception:
+            for key in {job.key for job in jobs}:
+                self._counts[key] = self._counts.pop(key, 0) + 1
+            while len(self._counts) > MAX_REQUESTS:
+                self._counts.popitem(last=False)
+            raise
 
     def clear(self, jobs: Iterable[Job]) -> None:
         for job in jobs:

@@ -49,7 +49,7 @@ def _settle(context: Context, head: Head) -> None:
 
 
 def _repair(context: Context, patient: int, done: int, head: Head) -> None:
-    """Copies batches to the patient, a page a transaction. Each donor sends only the component that it has in common."""
+    """Copies batches to the patient, a page a transaction. A donor sends only their common component."""
     link, store = context.link, context.store
     log.info("repairing a party from the other two", repaired=patient, batches=head.batch - done)
     while done < head.batch:

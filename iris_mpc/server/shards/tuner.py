@@ -33,7 +33,7 @@ class Tuner:
         return min(len(self._write_s), len(self._disturbed_s)) >= SAMPLES
 
     def batch(self, seconds: float, *, disturbed: bool, batch_size: int, db_len: int) -> None:
-        """Notes a batch, `disturbed` if it ran beside a checkpoint. A new size, or a doubled database, starts afresh."""
+        """Notes a batch, `disturbed` if it ran beside a checkpoint. A new size or a doubled database retunes."""
         if batch_size != self._batch_size or db_len >= 2 * max(self._db_len, MIN_DB_LEN):
             self._restart(batch_size, db_len)
         self._seen += 1

@@ -1,0 +1,118 @@
+"""Checkpoints, rollback, recovery and refresh."""
+
+import time
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from iris_mpc.cli.output import emit, json_line, print_table
+from iris_mpc.cli.serve import PartyFile
+from iris_mpc.errors import ConfigError, UnreachableError
+
+if TYPE_CHECKING:
+    from iris_mpc.server.history.offline import RollbackPlan
+    from iris_mpc.store.records import Head
+
+app = typer.Typer()
+
+PANEL = "Looking after the data"
+_POLL_S = 0.2
+
+
+@app.command(rich_help_panel=PANEL)
+def checkpoint(
+    config: PartyFile,
+    release: Annotated[
+        int | None, typer.Option(metavar="BATCH", min=0, help="Let go of this batch's pinned checkpoint instead.")
+    ] = None,
+) -> None:
+    """Have all three parties take a checkpoint now, which is kept until it is released."""
+    from iris_mpc.server import control
+    from iris_mpc.server.settings import load_settings
+
+    reply = control.call(load_settings(config), "checkpoint" if release is None else "release", release)
+    emit([json_line(reply if release is None else {"released": release})])
+
+
+@app.command(rich_help_panel=PANEL)
+def refresh(config: PartyFile) -> None:
+    """Re-randomise all stored shares while serving, so that an old stolen copy is useless."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from iris_mpc.server import control
+    from iris_mpc.server.settings import load_settings
+
+    settings, console = load_settings(config), Console(stderr=True)
+    started = control.call(settings, "refresh")
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("refreshing", total=started["people"])
+        try:
+            while left := control.call(settings, "refresh_left")["people"]:
+                progress.update(task, completed=started["people"] - left)
+                time.sleep(_POLL_S)
+        except UnreachableError as error:
+            raise UnreachableError(f"{error}; the refresh goes on by itself once the cluster is ready") from None
+    emit([json_line({"refreshed": started["people"]})])
+
+
+@app.command(rich_help_panel=PANEL)
+def recover(config: PartyFile) -> None:
+    """Mark a stopped party, empty or stale, to be rebuilt from the other two when it next serves."""
+    from iris_mpc.server.history.offline import mark_for_recovery
+    from iris_mpc.server.settings import load_settings
+
+    settings = load_settings(config)
+    mark_for_recovery(settings)
+    emit([f"party {settings.party} will be rebuilt from the other two when it next serves"])
+
+
+@app.command(rich_help_panel=PANEL)
+def rollback(
+    config: Annotated[list[Path], typer.Option("--config", "-c", metavar="FILE", help="A stopped party's settings.")],
+    more: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Further parties' settings.")] = None,
+    to_batch: Annotated[int | None, typer.Option(min=0, help="The checkpoint. Without it, they are listed.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
+) -> None:
+    """Return stopped parties to a checkpoint. The cluster serves again once all three have named the same one."""
+    from iris_mpc.server.history.offline import intact_head, open_store, plan_rollback
+    from iris_mpc.server.settings import load_settings
+
+    parties = [load_settings(path) for path in dict.fromkeys(path.resolve() for path in (*config, *(more or ())))]
+    if empty := [party for party in parties if not party.data_dir.is_dir()]:
+        raise ConfigError(f"party {empty[0].party} has no data in {empty[0].data_dir}")
+    with ExitStack() as stack:
+        stores = [stack.enter_context(closing(open_store(party))) for party in parties]
+        if to_batch is None:
+            _list([(party.party, intact_head(store)) for party, store in zip(parties, stores, strict=True)])
+            return
+        plans = [plan_rollback(store, to_batch) for store in stores]  # all are checked before any is applied
+        for party, plan in zip(parties, plans, strict=True):
+            if not dry_run:
+                plan.apply()
+            emit([f"{'dry run: ' * dry_run}party {party.party} {_describe(plan)}"])
+
+
+def _list(heads: list[tuple[int, "Head"]]) -> None:
+    print_table(
+        ("party", "batch", "taken", "serial ids", "kept"),
+        (
+            (party, c.batch, f"{datetime.fromtimestamp(c.time, UTC):%Y-%m-%d %H:%M:%S} UTC", c.db_len, kept)
+            for party, head in heads
+            for c in head.checkpoints
+            for kept in ["pinned" if c.pinned else "until pruned"]
+        ),
+    )
+
+
+def _describe(plan: "RollbackPlan") -> str:
+    head = plan.head
+    if plan.rollback is None:
+        return f"stays at batch {head.batch}: its rollback is taken back"
+    return (
+        f"returns from batch {head.batch} to batch {plan.rollback.batch}, undoing the enrolments and updates since. "
+        f"Batch {head.batch} is kept as a backup: restore it with --to-batch {head.batch}"
+    )

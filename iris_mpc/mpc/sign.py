@@ -24,7 +24,7 @@ def top_bit(session: Session, planes: Array, lead: int) -> Bits:
 def is_negative(session: Session, numbers: Array) -> Bits:
     """Additive shares modulo 2^32, uint32 [..., n], to the shared signs, packed as [..., ceil(n / 32)].
 
-    A carry tree, for the fewest rounds: 7 rounds, and 126 bits a number. Opens nothing.
+    A carry tree, for the fewest rounds: 7 rounds, and 125 bits a number. Opens nothing.
     """
     xp = session.xp
     shifts = xp.arange(WORD, dtype=np.uint32).reshape(-1, *[1] * numbers.ndim)

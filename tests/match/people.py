@@ -1,13 +1,20 @@
 """People as the match layer takes them, and eyes that lie exactly on the edges of the rule."""
 
 import numpy as np
+from hypothesis import strategies as st
 
-from iris_mpc.iris.settings import LEFT, RIGHT
+from iris_mpc.iris.settings import LEFT, RIGHT, WIDTHS
 from iris_mpc.iris.template import Template
 from iris_mpc.match.screen import Pace, Queries, screen
 from iris_mpc.match.spectra import convert
 from iris_mpc.match.verdict import judge
 from tests.mpc.parties import agreed, deal, run
+
+seeds, widths = st.integers(0, 2**32), st.sampled_from(WIDTHS)
+
+
+def ratios(low, high):
+    return st.integers(round(low * 10_000), round(high * 10_000)).map(lambda steps: steps / 10_000)
 
 
 def packed(people, width):

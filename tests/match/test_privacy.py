@@ -1,0 +1,179 @@
+"""What a party sees of intake, admission, the screen and the verdict: the listed bits, and otherwise noise."""
+
+import dataclasses
+import functools
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from iris_mpc.compute.backend import Stream
+from iris_mpc.compute.cpu import CpuBackend
+from iris_mpc.iris import rule
+from iris_mpc.iris.settings import BOTH, MatchSettings
+from iris_mpc.match.admission import admit, inspect_additive
+from iris_mpc.match.intake import rerandomise, share
+from iris_mpc.match.screen import Pace, Queries, screen
+from iris_mpc.match.spectra import convert
+from iris_mpc.match.verdict import judge
+from iris_mpc.mpc.session import Session
+from iris_mpc.mpc.shares import pack
+from iris_mpc.net.memory import run_parties
+from iris_mpc.net.sealed import SealedLink
+from tests.match.people import eye_sets, full_eye, packed, query_for, table_of
+from tests.match.views import WIDTH, is_uniform, record, unexplained
+from tests.mpc.parties import deal, noise, run, seeded_epochs
+
+MATCH = MatchSettings()
+MASKS = {  # each, and a stage that uses it
+    "reshare": "share",
+    "split": "share",
+    "cover": "share",
+    "carry": "share",
+    "and": "convert",
+    "inject split": "convert",
+    "inject line": "convert",
+    "lift split": "admit",
+    "lift wrap": "admit",
+}
+
+
+def screen_all(session, spectra, table, size, pace=Pace(1 << 16, 1)):  # noqa: B008
+    queries = Queries(spectra, np.full(len(spectra), BOTH), np.ones(len(spectra), bool))
+    return screen(session, queries, table, np.full(size, BOTH), either_from=size, limit=1000, pace=pace)
+
+
+def judge_first(session, people):
+    eyes, first = np.full(len(people.own), BOTH), np.zeros(1, int)
+    return judge(session, people, eyes, people, eyes, (first, first, first), MATCH).open(first, first)
+
+
+def everything(session, parts, pace=Pace(1, 1)):  # noqa: B008
+    people = rerandomise(session, share(session, parts, np.arange(len(parts)) == 1))
+    inspect_additive(session, people)
+    spectra, _ = admit(session, people, np.full(len(parts), BOTH), MATCH)
+    screen_all(session, spectra, table_of(session, convert(session, people), np.zeros(300, int)), 300, pace)
+    judge_first(session, people)
+
+
+@functools.cache
+def stages():
+    rng = np.random.default_rng(0)
+    plain = packed([(full_eye(rng, WIDTH), full_eye(rng, WIDTH))], WIDTH)
+    people, parts = deal(rng, plain), [plain, 0 * plain, 0 * plain]
+    spectra = run(lambda s: convert(s, people[s.party]))
+    tables = run(lambda s: table_of(s, spectra[s.party]))
+    return {
+        "share": lambda s: share(s, parts[s.party], np.ones(1, bool)),
+        "rerandomise": lambda s: rerandomise(s, people[s.party]),
+        "inspect": lambda s: inspect_additive(s, people[s.party]),
+        "convert": lambda s: convert(s, people[s.party]),
+        "admit": lambda s: admit(s, people[s.party], np.full(1, BOTH), MATCH),
+        "screen": lambda s: screen_all(s, spectra[s.party], tables[s.party], 1),
+        "judge": lambda s: judge_first(s, people[s.party]),
+    }
+
+
+@pytest.mark.parametrize("party", range(3))
+@pytest.mark.parametrize("stage", ["share", "rerandomise", "inspect", "convert", "admit", "screen", "judge"])
+def test_messages_are_independent_of_all_else_that_a_party_knows(stage, party):
+    assert unexplained(stages()[stage], party) == set()
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_without_any_one_mask_they_are_not(mask):
+    assert any(unexplained(stages()[MASKS[mask]], party, removed=mask) for party in range(3))
+
+
+def test_messages_are_uniform_and_of_one_size_for_very_different_people():
+    zeros = np.zeros((2, 2, 2, 8 * WIDTH), np.uint8)
+    sizes = set()
+    for plain in (zeros, ~zeros, noise(np.random.default_rng(0), zeros.shape, np.uint8)):
+        views = record(lambda s, plain=plain: everything(s, zeros if s.party else plain))
+        assert all(is_uniform(message) for view in views for message in view.masked)
+        assert set(views[0].uses) == {*MASKS, "dither"}
+        sizes.add(tuple(message.nbytes for view in views for message in view.masked + view.openings))
+    assert len(sizes) == 1
+
+
+def test_without_the_dither_a_flag_at_the_cut_off_depends_on_the_shares():
+    rng = np.random.default_rng(0)
+    entry, bits = full_eye(rng, WIDTH), 64 * WIDTH
+    people = packed([(query_for(rng, entry, 3 * bits // 8 + 24, bits), entry), (entry, entry)], WIDTH)
+
+    def flagged_shares(removed):
+        def body(session):
+            spectra = convert(session, shares[session.party])
+            return screen_all(session, spectra[:1], table_of(session, spectra, np.ones(512, int)), 512).counts[0] / 512
+
+        for _ in range(3):
+            shares = deal(rng, people)
+            yield record(body, removed)[0].result
+
+    assert list(flagged_shares(None)) == pytest.approx([0.48] * 3, abs=0.1)
+    assert set(flagged_shares("dither")) <= {0, 1}
+
+
+@pytest.mark.parametrize("screen_eyes", [1, 2])
+def test_exactly_the_listed_bits_are_opened(screen_eyes):
+    """Among the bits that stay shut are matches: with an empty slot, past `before`, and in an unasked mirror."""
+    rng = np.random.default_rng(0)
+    a, b, c = (full_eye(rng, WIDTH) for _ in range(3))
+    people = [(a, b), rule.mirror_image((a, b)), (a, c), (None, b), (a, a), (query_for(rng, a, 0, 5000), a)]
+    shares, eyes, slots = deal(rng, packed(people, WIDTH)), eye_sets(people), np.array([0, 1, 2, 3, 0, 0, 0])
+    entry_eyes = eyes[slots] * (np.arange(7) != 4)
+
+    def body(session):
+        mine = shares[session.party]
+        spectra, _ = admit(session, mine, eyes, MATCH)
+        queries = Queries(spectra[:2], eyes[:2], np.array([False, True]))
+        options = {"either_from": 7, "limit": 10, "pace": Pace(1, 1), "before": np.array([7, 6])}
+        screen(session, queries, table_of(session, spectra[:, :screen_eyes], slots), entry_eyes, **options)
+        verdicts = judge(session, mine, eyes, mine, eyes, ([0, 0, 0, 0], [0, 1, 2, 3], [0, 0, 0, 0]), MATCH)
+        verdicts.open(np.array([2, 3]), np.zeros(2, bool))
+
+    expected = [  # a dot is a bit that stays shut
+        ["111110", "000.10"],  # the masks pass; the two eyes are one
+        ["1001.11", "0100.0.", "1001.1."] if screen_eyes == 2 else ["101..11", "010..0.", "101..1."],
+        ["01"],
+    ]
+    openings = list(zip(*(view.openings for view in record(body)), strict=True))
+    for (first, second, third), rows in zip(openings, expected, strict=True):
+        marks = np.array([list(row) for row in rows])
+        assert np.array_equal((first ^ second ^ third).ravel(), pack(np, marks == "1").ravel())
+        assert not ((first | second | third).ravel() & ~pack(np, marks != ".").ravel()).any()
+
+
+class CountingBackend:
+    """Counts each stream that any method of the backend is given."""
+
+    def __init__(self, counts):
+        self.backend, self.counts = CpuBackend(), counts
+
+    def __getattr__(self, name):
+        method = getattr(self.backend, name)
+
+        def counted(*arguments, **options):
+            for argument in (*arguments, *options.values()):
+                group = [argument] if isinstance(argument, Stream) else argument
+                if isinstance(group, list | tuple):
+                    self.counts += [item for item in group if isinstance(item, Stream)]
+            return method(*arguments, **options)
+
+        return counted if callable(method) else method
+
+
+def test_no_stream_is_used_twice_across_chunks_lanes_calls_and_epochs():
+    used, parts = [[], [], []], np.zeros((2, 2, 2, 8 * WIDTH), np.uint8)
+
+    def body(epoch):
+        epoch.link.backend = CountingBackend(used[epoch.link.party])
+        session = Session(dataclasses.replace(epoch, link=SealedLink(epoch.link, epoch.keys)))
+        for lanes in (3, 3, 1):
+            everything(session, parts, Pace(1, lanes))
+
+    for seed in range(2):
+        run_parties(seeded_epochs(seed), body)
+    for streams in used:
+        assert len(set(streams)) == len(streams) > 3000
+    assert set(Counter(stream for streams in used for stream in streams).values()) == {2}

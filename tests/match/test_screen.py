@@ -1,0 +1,144 @@
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from iris_mpc.compute.backend import PRIME, ROWS, SCREEN_BITS
+from iris_mpc.iris import rule
+from iris_mpc.iris.settings import BOTH, MatchSettings
+from iris_mpc.match.screen import Pace, Queries, screen
+from iris_mpc.match.spectra import convert
+from tests.match.people import eye_sets, full_eye, packed, query_for, screened, seeds, table_of, triples
+from tests.mpc.parties import agreed, deal, run
+
+LOOSEST = MatchSettings(threshold=0.375, min_overlap=0.0001)
+
+
+@pytest.mark.parametrize("width", PRIME)
+def test_the_extremes_of_matching_scores_are_never_missed(width):
+    """Each query meets 256 copies of its entry, so as to be rounded in many ways."""
+    rng, bits = np.random.default_rng(width), 64 * width
+    entry = full_eye(rng, width)
+    cases = [
+        (3 * (bits - 5) // 8, bits - 5, 15),  # scores 1, the least that a match can
+        (3 * bits // 8 - 1, bits, -15),
+        (0, bits, 0),  # the highest score
+        (3 * bits // 16 - 1, bits // 2, 3, 0),  # no whole cell
+        (0, 2, 7),
+    ]
+    queries = [(query_for(rng, entry, *case), None) for case in cases]
+    assert all(rule.eyes_match(left, entry, LOOSEST) for left, _ in queries)
+    queries += [rule.mirror_image(query) for query in queries]
+    flags = screened(queries, [(entry, None)], width, slots=np.zeros(256, int))
+    assert flags.counts.tolist() == [256] * len(queries)
+    assert np.array_equal(flags.mirrored, flags.query >= len(cases))
+
+
+@pytest.mark.parametrize("width", PRIME)
+def test_scores_more_than_two_and_a_half_steps_below_zero_are_never_flagged(width):
+    rng, bits = np.random.default_rng(width), 64 * width
+    entry = full_eye(rng, width)
+    past = int(2.51 * PRIME[width] / 2**SCREEN_BITS / 4) + 1  # each differing bit costs 4
+    cases = [(3 * bits // 8 + past, bits), (0, bits, 16), (0, bits, -16), (int(0.85 * bits), bits)]
+    queries = [(query_for(rng, entry, *case), None) for case in cases]
+    assert triples(screened(queries, [(entry, None)], width, slots=np.zeros(256, int))) == []
+
+
+@functools.cache
+def world():
+    """People who share one eye, both or none, in both orientations and with eyes missing, and their spectra."""
+    rng = np.random.default_rng(0)
+    a, b, c, d = (full_eye(rng, 200) for _ in range(4))
+    people = [(a, b), (a, c), (d, b), (a, None), (None, b), (c, d), (None, d)]
+    people += [*map(rule.mirror_image, people), (None, None)]
+    shares = deal(rng, packed(people, 200))
+    return people, run(lambda session: convert(session, shares[session.party]))
+
+
+@functools.cache
+def is_flagged(query, entry, mirrored, either, eyes):
+    people, _ = world()
+    ours, theirs = rule.mirror_image(people[query]) if mirrored else people[query], people[entry]
+    if eyes == 2:
+        return rule.people_match(ours, theirs, LOOSEST, either=either)
+    if ours[0] and theirs[0] and not either:
+        return rule.eyes_match(ours[0], theirs[0], LOOSEST)
+    return any(x and y for x, y in zip(ours, theirs, strict=True))
+
+
+@settings(max_examples=40)
+@given(
+    seed=seeds,
+    count=st.integers(0, 9),
+    size=st.sampled_from([0, 1, 31, 32, 33, 63, 64, 65, 150]),
+    eyes=st.sampled_from([1, 2]),
+    tiles=st.integers(0, 3),
+    lanes=st.integers(1, 3),
+    limit=st.sampled_from([0, 10, 1000, 1000]),
+    in_batch=st.booleans(),
+)
+@example(seed=1, count=2, size=600, eyes=2, tiles=1, lanes=1, limit=1000, in_batch=False)  # several openings
+@example(seed=2, count=3, size=600, eyes=1, tiles=1, lanes=2, limit=150, in_batch=False)
+@example(seed=3, count=33, size=33, eyes=2, tiles=2, lanes=2, limit=1000, in_batch=True)
+def test_flags_are_those_of_the_plain_rule(seed, count, size, eyes, tiles, lanes, limit, in_batch):
+    rng, (people, spectra) = np.random.default_rng(seed), world()
+    asked, stored = rng.integers(0, len(people) - 1, count), rng.integers(0, len(people), size)
+    if seed % 3 == 0:
+        stored[32:96] = len(people) - 1
+    mirror, either_from = rng.random(count) < 0.7, int(rng.integers(size // 2, size + 3))
+    before = rng.integers(0, size + 2, count) if in_batch else None
+    pace = Pace(32 * tiles * eyes * (count + int(mirror.sum())), lanes)
+
+    def body(session):
+        mine, sets = spectra[session.party], eye_sets(people)
+        queries, table = Queries(mine[asked], sets[asked], mirror), table_of(session, mine[:, :eyes], stored)
+        options = {"either_from": either_from, "limit": limit, "pace": pace, "before": before}
+        return screen(session, queries, table, sets[stored], **options)
+
+    flags = agreed(run(body))
+    met = [
+        (i, slot, mirrored)
+        for i, slot, mirrored in itertools.product(range(count), range(size), (False, True))
+        if mirror[i] >= mirrored and (before is None or slot < before[i]) and any(people[stored[slot]])
+    ]
+    hits = [(i, slot, m) for i, slot, m in met if is_flagged(asked[i], stored[slot], m, slot >= either_from, eyes)]
+    counts = [len({slot for query, slot, _ in hits if query == i}) for i in range(count)]
+    assert flags.counts.tolist() == counts
+    assert triples(flags) == [hit for hit in hits if counts[hit[0]] <= limit]
+    assert flags.comparisons == 31 * eyes * len(met)
+
+
+@pytest.mark.parametrize(("limit", "listed"), [(70, 140), (69, 0)])
+def test_the_limit_counts_slots_over_all_lanes_and_both_orientations(limit, listed):
+    eye = full_eye(np.random.default_rng(0), 200)
+    person = [(eye, eye.mirrored())]
+    flags = screened(person, person, 200, slots=np.zeros(70, int), limit=limit, pace=Pace(1, 3))
+    assert (flags.counts.tolist(), len(flags.slot)) == ([70], listed)
+
+
+def traffic(size, pace):
+    """The comparisons, the chunks and the bytes to each peer, at each party, of eight mirrored queries."""
+
+    def body(session):
+        table, chunks = session.backend.table(200, 2), []
+        table.reserve(size)
+        queries = Queries(np.zeros((8, 2, 200, ROWS), np.uint16), np.full(8, BOTH, np.uint8), np.ones(8, bool))
+        options = {"either_from": size, "limit": 0, "pace": pace, "advance": lambda: chunks.append(1)}
+        flags = screen(session, queries, table, np.full(size, BOTH, np.uint8), **options)
+        return flags.comparisons, len(chunks), list(session.link.bytes_sent.values())
+
+    return run(body)
+
+
+def test_every_party_sends_20_bits_a_comparison_and_half_to_each_peer():
+    for comparisons, chunks, sent in traffic(384, Pace(2048, 2)):
+        assert chunks == 6
+        assert 8 * sum(sent) / comparisons == pytest.approx(20.05, abs=0.05)
+        assert max(sent) < 1.1 * min(sent)
+
+
+def test_an_empty_table_costs_nothing():
+    assert traffic(0, Pace(2048, 2)) == [(0, 0, [0, 0])] * 3

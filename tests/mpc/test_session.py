@@ -1,0 +1,31 @@
+from iris_mpc.mpc.session import Session
+from iris_mpc.net.memory import run_parties
+from tests.mpc.parties import run, seeded_epochs
+
+
+def draw(session):
+    """Streams from before, within and after two rounds of lanes."""
+    drawn = [session.streams("test")]
+    for count in (3, 3, 1):
+        for lane in session.in_lanes(count, lambda _, lane: [lane.streams("test") for _ in range(4)]):
+            drawn += lane
+        drawn.append(session.streams("test"))
+    return drawn
+
+
+def test_neighbours_draw_the_same_streams():
+    drawn = run(draw)
+    for i in range(3):
+        assert [streams.next for streams in drawn[i - 1]] == [streams.prev for streams in drawn[i]]
+
+
+def test_no_stream_repeats_across_lanes_sessions_or_epochs():
+    epochs = [seeded_epochs(0), seeded_epochs(1)]
+    parties = [run_parties(epoch, lambda e: draw(Session(e)) + draw(Session(e))) for epoch in epochs]
+    streams = [streams.next for epoch in parties for party in epoch for streams in party]
+    assert len(set(streams)) == len(streams) == 2 * 3 * 2 * 32
+
+
+def test_the_keys_of_the_link_are_not_used_for_masks():
+    epoch = seeded_epochs()[0]
+    assert not {stream.key for stream in Session(epoch).streams("test")} & set(epoch.keys.values())

@@ -11,10 +11,13 @@ import pytest
 
 from iris_mpc.compute.cpu import CpuBackend
 from iris_mpc.errors import LinkError
+from iris_mpc.match.spectra import convert
+from iris_mpc.mpc.session import Session
 from iris_mpc.net.channel import WINDOW_BYTES
 from iris_mpc.net.memory import local_epochs, run_parties
 from iris_mpc.net.sealed import SealedLink
 from iris_mpc.net.wire import MAX_BODY_BYTES
+from tests.mpc.parties import deal, seeded_epochs
 from tests.net.trio import Trio, at_once, eventually, gpu_backend
 
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("tls+cuda", "gloo+cuda")]
@@ -170,3 +173,15 @@ def test_gloo_listens_only_where_the_party_does(tmp_path):
         opened = listening() - before
     assert len(opened) > 3
     assert {address.split(":")[0] for address in opened} == {"0100007F"}
+
+
+def test_a_real_protocol_gives_the_same_shares_on_every_transport(epochs):
+    people = deal(np.random.default_rng(0), noise(3 * 2 * 2 * 1600).reshape(3, 2, 2, 1600))
+
+    def body(epoch):
+        session = Session(epoch)
+        spectra = session.in_lanes(2, lambda _, lane: convert(lane, people[lane.party]))
+        return [session.backend.to_host(shares) for shares in spectra]
+
+    seeded = [replace(model, link=epoch.link) for model, epoch in zip(seeded_epochs(), epochs, strict=True)]
+    np.testing.assert_equal(run_parties(seeded, body), run_parties(seeded_epochs(), body))

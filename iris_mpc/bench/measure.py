@@ -44,19 +44,22 @@ class Figures(msgspec.Struct, frozen=True):
 def measure(
     device: str, width: int, requests: int, entries: int | None, gpu_memory_limit: int | None, budget_s: float
 ) -> Figures:
-    """Times the screen, then the yardsticks, for about `budget_s` in all."""
+    """Times the yardsticks, then the screen, for about `budget_s` in all."""
     first, description = select_backend(device, gpu_memory_limit)
     name, on_gpu = first.name, first.name != "cpu"
     if gpu_memory_limit is not None and not on_gpu:
         raise ConfigError(f"--gpu-memory-limit needs a GPU, and the device is {description}")
     if on_gpu and not torch.cuda.is_available():
         raise ConfigError("the direct products on a GPU need a build of torch with CUDA")
+    room = first.capacity(first.table(width, 2))
+    entries = entries or max(1, min(GPU_ENTRIES if on_gpu else CPU_ENTRIES, room // 4))
+    if 3 * entries > room:
+        raise ConfigError(f"--entries: there is memory for three tables of {room // 3:,} entries, not {entries:,}")
+
     direct = direct_rate(name, width, 2 * requests, budget_s * 0.4)
     copy, host = (probe(name, budget_s * 0.05) if on_gpu else None for probe in (copy_bandwidth, host_bandwidth))
     torch.cuda.empty_cache()
 
-    if entries is None:
-        entries = max(1, min(GPU_ENTRIES if on_gpu else CPU_ENTRIES, first.capacity(first.table(width, 2)) // 4))
     trio = Trio([first, *(select_backend(name, gpu_memory_limit)[0] for _ in range(2))], width, requests, entries)
     before = trio.bytes_sent
     flags = trio.screen()

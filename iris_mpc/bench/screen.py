@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iris_mpc.compute.backend import ROWS, Backend, Table
-from iris_mpc.errors import ConfigError, IrisMpcError
+from iris_mpc.errors import IrisMpcError
 from iris_mpc.iris import synthetic
 from iris_mpc.iris.settings import BOTH
 from iris_mpc.match import intake, spectra
@@ -18,7 +18,7 @@ from iris_mpc.net.link import Epoch
 from iris_mpc.net.memory import local_epochs, run_parties
 from iris_mpc.net.sealed import SealedLink
 
-_DISTINCT = 256  # people in the table, who then repeat. The work does not depend on who they are.
+_DISTINCT = 128  # people in the table, who then repeat. The work does not depend on who they are.
 
 
 class _Party(NamedTuple):
@@ -35,8 +35,6 @@ class Trio:
         self._epochs = [replace(epoch, link=SealedLink(epoch.link, epoch.keys)) for epoch in local_epochs(backends)]
         self.table_bytes = entries * 2 * width * ROWS * 2
         tables = [backend.table(width, 2) for backend in backends]
-        if 3 * entries > (room := backends[0].capacity(tables[0])):
-            raise ConfigError(f"--entries: there is memory for three tables of {room // 3:,} entries, not {entries:,}")
         people = _people(width, min(entries, _DISTINCT), requests)
 
         def set_up(epoch: Epoch) -> _Party:

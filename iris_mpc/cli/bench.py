@@ -34,8 +34,6 @@ def bench(
 
     if width not in WIDTHS:
         raise ConfigError(f"--width must be 200 or 256, not {width}")
-    if not seconds >= 0:
-        raise ConfigError("--seconds must be a number")
     limit = None if gpu_memory_limit is None else _bytes(gpu_memory_limit)
 
     from iris_mpc.bench.measure import measure

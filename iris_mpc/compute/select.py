@@ -19,13 +19,13 @@ def select_backend(device: str, gpu_memory_limit: int | None = None) -> tuple[Ba
     index = int(named[1] or 0)
     if obstacle := cuda.unavailable(index):
         if device == "auto":
-            return _cpu(f"no usable GPU: {obstacle}")
+            return _cpu(f"because {obstacle}")
         raise ConfigError(f"device {device} cannot be used: {obstacle}")
     backend = cuda.CudaBackend(index, gpu_memory_limit)
-    return backend, f"{backend.name} ({'a GPU is present' if device == 'auto' else 'as configured'})"
+    return backend, f"{backend.name}, {'because a GPU is present' if device == 'auto' else 'as configured'}"
 
 
 def _cpu(why: str) -> tuple[Backend, str]:
     from iris_mpc.compute.cpu import CpuBackend  # importing it compiles or loads the kernels
 
-    return CpuBackend(), f"cpu ({why})"
+    return CpuBackend(), f"cpu, {why}"

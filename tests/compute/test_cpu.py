@@ -1,11 +1,14 @@
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 from iris_mpc.compute.backend import PRIME, ROWS, TILE, Stream
-from iris_mpc.compute.cpu import CpuBackend
+from iris_mpc.compute.cpu import CpuBackend, check, screen
 from iris_mpc.compute.cpu.table import BLOCK_SLOTS
+from iris_mpc.errors import ConfigError
 from tests.compute import reference
 
 STREAMS = (Stream(bytes(range(32)), bytes(range(12))), Stream(bytes(range(1, 33)), bytes(range(5, 17))))
@@ -123,10 +126,64 @@ def test_scores(rng, width, eyes, queries, entries, offset):
     equal(found, reference.scores(probes, stored, 0, tiles, STREAMS, offset), strict=True)
 
 
+def assert_exact(probes, entries):
+    tiles = -(-len(entries) // TILE)
+    found = backend.scores(backend.prepare(probes), filled(entries), 0, tiles, STREAMS, 0)
+    equal(found, reference.scores(probes, entries, 0, tiles, STREAMS, 0))
+
+
 @pytest.mark.parametrize("width", PRIME)
-def test_scores_of_the_largest_products(width):
+def test_scores_where_the_estimate_is_worst(width):
+    """Every product errs the same way: the residues are the largest, and on either side of a step in the high bits."""
     p = PRIME[width]
-    values = np.array([p // 2, p // 2 + 1, 31999, p - 32001, 255, p - 1, 1, 0], np.uint16)
-    both = np.ascontiguousarray(np.broadcast_to(values[:, None, None, None], (len(values), 1, width, ROWS)))
-    found = backend.scores(backend.prepare(both), filled(both), 0, 1, STREAMS, 0)
-    equal(found, reference.scores(both, both, 0, 1, STREAMS, 0))
+    probes = [p * step // 512 + side for step in (1, 253, 255, 256, 257, 259) for side in (0, 1)]
+    entries = [0, 1, p - 1, p // 2, p // 2 + 1, 31999, 32000, 32255, p - 32000, p - 32001, p - 32256]
+    assert_exact(*(np.tile(np.array(x, np.uint16)[:, None, None, None], (width, ROWS)) for x in (probes, entries)))
+
+
+@pytest.mark.parametrize("width", PRIME)
+def test_scores_with_every_residue(width):
+    every = (np.arange(4 * width * ROWS) % PRIME[width]).astype(np.uint16).reshape(4, 1, width, ROWS)
+    assert_exact(every, every)
+
+
+def test_scores_of_no_queries(rng):
+    entries = spectra(rng, 1, 2, 200)
+    assert backend.scores(backend.prepare(entries[:0]), filled(entries), 0, 1, STREAMS, 0).shape == (10, 31, 2, 0, 1)
+
+
+def test_threads_share_a_table(rng):
+    entries = spectra(rng, 2 * TILE, 1, 200)
+    table, probes = filled(entries), backend.prepare(entries[:9])
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda i: backend.scores(probes, table, i % 2 * TILE, 1, STREAMS, 0), range(16)))
+    expected = [reference.scores(entries[:9], entries, first, 1, STREAMS, 0) for first in (0, TILE)]
+    equal(found, expected * 8)
+
+
+def test_a_wrong_kernel_stops_the_start(monkeypatch):
+    right = screen._inverse
+    monkeypatch.setattr(screen, "_inverse", lambda width: right(width)[:, ::-1].copy())
+    check.require_exact.cache_clear()
+    with pytest.raises(ConfigError, match="wrong products"):
+        CpuBackend()
+
+
+def test_memory_follows_what_is_written(rng):
+    entries, process = spectra(rng, 10, 2, 256), psutil.Process()
+    before = process.memory_info().rss
+    table = filled(entries)
+    table.reserve(4 * BLOCK_SLOTS)
+    assert process.memory_info().rss - before < 20 << 20
+
+
+def test_capacity_is_what_is_written_plus_what_fits(rng, monkeypatch):
+    table = filled(spectra(rng, 3, 2, 200))
+    table.reserve(5000)
+
+    def capacity(free):
+        monkeypatch.setattr("iris_mpc.compute.cpu.backend.available_bytes", lambda: free)
+        return backend.capacity(table)
+
+    assert capacity(0) == capacity(100 << 20) == 3
+    assert capacity(10**10 + 1000 * 76_800) - capacity(10**10) == 1000

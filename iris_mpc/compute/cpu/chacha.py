@@ -1,5 +1,7 @@
 """ChaCha20 and Poly1305 from OpenSSL, straight into arrays."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 from iris_mpc.compute.backend import TAG_BYTES, Array, Stream
 
 _ZEROS = memoryview(bytes(1 << 20))
+_PIECE_BYTES = 1 << 19
 
 
 def _cipher(stream: Stream) -> CipherContext:
@@ -21,6 +24,15 @@ def keystream(stream: Stream, size: int) -> NDArray[np.uint8]:
     for start in range(0, size, len(_ZEROS)):
         cipher.update_into(_ZEROS[: size - start], out.data[start:])
     return out
+
+
+def pieces(stream: Stream, size: int) -> Iterator[NDArray[np.uint8]]:
+    """The keystream in pieces that stay in the cache. Each overwrites the one before."""
+    buffer, cipher = np.empty(min(size, _PIECE_BYTES), np.uint8), _cipher(stream)
+    for start in range(0, size, _PIECE_BYTES):
+        piece = buffer[: size - start]
+        cipher.update_into(_ZEROS[: len(piece)], piece.data)
+        yield piece
 
 
 def padded(stream: Stream, data: Array) -> NDArray[np.uint8]:

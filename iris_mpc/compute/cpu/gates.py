@@ -11,8 +11,10 @@ from iris_mpc.compute.cpu.jit import INT, kernel, reads, writes
 
 
 def residues(stream: Stream, count: int, modulus: int) -> Array:
-    out = np.empty(count, np.uint16)
-    _scale(chacha.keystream(stream, 8 * count).view(np.uint64), modulus, out)
+    out = rest = np.empty(count, np.uint16)
+    for piece in chacha.pieces(stream, 8 * count):
+        _scale(piece.view(np.uint64), modulus, rest)
+        rest = rest[len(piece) // 8 :]
     return out
 
 
@@ -42,7 +44,7 @@ def add_planes(planes: Array, plus: Sequence[Array | Stream], minus: Sequence[St
 @kernel(reads("uint64", 1), INT, writes("uint16", 1))
 def _scale(uniform: Array, modulus: int, out: Array) -> None:
     factor, half, low = np.uint64(np.uint32(modulus)), np.uint64(32), np.uint64(0xFFFFFFFF)
-    for i in range(len(out)):
+    for i in range(len(uniform)):
         out[i] = (uniform[i] >> half) * factor + ((uniform[i] & low) * factor >> half) >> half
 
 

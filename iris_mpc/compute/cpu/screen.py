@@ -19,7 +19,7 @@ from iris_mpc.iris.settings import SHIFTS
 _SHIFTS = len(SHIFTS)
 _PADDED_SHIFTS = 32
 _BATCH = 32  # queries whose products with one tile stay in the second-level cache
-_LINE = 16  # words in a cache line
+_STRIP = 128  # words of each plane that are transposed together
 
 
 class Probes(NamedTuple):
@@ -117,8 +117,8 @@ def _screen(
 
 @kernel(reads("uint32", 3), writes("uint32", 3))
 def _transpose(bits: Array, planes: Array) -> None:
-    for start in range(0, len(bits), _LINE):
-        part = bits[start : start + _LINE]
+    for start in range(0, len(bits), _STRIP):
+        part = bits[start : start + _STRIP]
         for shift in range(_SHIFTS):
             for bit in range(SCREEN_BITS):
                 line = planes[bit, shift, start:]

@@ -55,7 +55,9 @@ class Vectors:
         self.b.store(value, self.b.bitcast(address, value.type.as_pointer()), align=1)
 
     def prefetch(self, address: Value) -> None:
-        self._call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+        self._call(
+            "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1)
+        )  # to read, into every cache, data
 
     def add_half_products(self, total: Value, x: Value, y: Value) -> Value:
         """Adds to each word the products of the two int16 in the same word of x and y."""

@@ -18,6 +18,7 @@ SOCKET = "control.sock"
 _LOCK = "control.lock"
 _MAX_PATH_BYTES = 100  # of a Unix socket's address
 _READ_TIMEOUT_S = 10
+_ERRORS = {error.__name__: error for error in (ConfigError, UnreachableError)}  # each has its own exit status
 
 
 class Call(msgspec.Struct, forbid_unknown_fields=True):
@@ -28,7 +29,7 @@ class Call(msgspec.Struct, forbid_unknown_fields=True):
 class Reply(msgspec.Struct):
     result: dict[str, Any] = {}
     error: str | None = None
-    wrong_call: bool = False
+    error_type: str = ""
 
 
 Handler = Callable[[str, int | None], Awaitable[dict[str, Any]]]
@@ -49,7 +50,7 @@ def call(settings: Settings, command: str, argument: int | None = None) -> dict[
         except (ConnectionError, msgspec.DecodeError):
             raise UnreachableError(f"party {settings.party} stopped before it answered") from None
     if reply.error is not None:
-        raise (ConfigError if reply.wrong_call else IrisMpcError)(reply.error)
+        raise _ERRORS.get(reply.error_type, IrisMpcError)(reply.error)
     return reply.result
 
 
@@ -94,7 +95,7 @@ async def _reply(handler: Handler, request: Call) -> Reply:
     try:
         return Reply(await handler(request.command, request.argument))
     except IrisMpcError as error:
-        return Reply(error=str(error), wrong_call=isinstance(error, ConfigError))
+        return Reply(error=str(error), error_type=type(error).__name__)
 
 
 @contextmanager

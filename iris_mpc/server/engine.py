@@ -41,6 +41,11 @@ class Engine:
         self._party: Party | None = None
         self.ended: Future[None] = Future()  # with the exception that ended the loop, if one did
 
+    @property
+    def has_party(self) -> bool:
+        """Until it has, there is nothing to finish."""
+        return self._party is not None
+
     def start(self) -> None:
         self.ended.set_running_or_notify_cancel()
         threading.Thread(target=self._main, name="batch-loop", daemon=True).start()

@@ -32,6 +32,7 @@ def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=rendering, foreign_pre_chain=common))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("uvicorn").setLevel(logging.ERROR)  # it warns of every malformed request, from anybody
     logging.captureWarnings(True)
     set_level(level)
 
@@ -66,4 +67,4 @@ def redacted(value: Any) -> Any:
 
 
 def _redact(_logger: object, _method: str, event: EventDict) -> EventDict:
-    return {key: redacted(value) for key, value in event.items()}
+    return {key: redacted(event[key]) for key in ("timestamp", "level", "event", *event)}

@@ -104,13 +104,13 @@ class Service:
 
     async def _wind_down(self, ended: asyncio.Future[None]) -> None:
         self.engine.stop()
-        if not ended.done():
+        if self.engine.has_party and not ended.done():
             log.info("stopping after this batch")
             await _until(ended, self._hurry, self.live().shutdown_timeout)
-        if not ended.done():
-            log.warning("abandoning the batch; its requests will be sent again")
-            self.engine.abandon()
-            await asyncio.wait([ended], timeout=ABANDON_S)
+            if not ended.done():
+                log.warning("abandoning the batch; its requests will be sent again")
+                self.engine.abandon()
+                await asyncio.wait([ended], timeout=ABANDON_S)
         inbox = self.health.inbox
         inbox.withdraw(inbox.snapshot()[0].values(), "the party is stopping")
 

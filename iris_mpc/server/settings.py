@@ -1,6 +1,7 @@
 """A party's settings, and how they are loaded. The docstrings here become docs/configuration.md."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,12 @@ from iris_mpc.server.layers import PREFIX, Layers, flatten
 def _host_and_port(address: str) -> str:
     split_address(address)
     return address
+
+
+def _device_name(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
+        raise ValueError('must be "auto", "cpu", "cuda" or "cuda:N"')
+    return device
 
 
 def _not_a_switch(value: object) -> object:
@@ -116,7 +123,7 @@ class Settings(BaseSettings):
     """The most requests in a batch. The smallest of the three parties' values is in force."""
     batch_wait_ms: float = Field(default=5, ge=0, le=5000)
     """How long a part-filled batch waits for more requests."""
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
+    device: Annotated[str, AfterValidator(_device_name)] = "auto"
     """One of "auto", "cpu", "cuda" and "cuda:N"."""
     gpu_memory_limit: ByteSize | None = None
     """The most GPU memory to use, such as "40GiB". The rest of the database streams from host memory."""

@@ -27,6 +27,8 @@ def test_a_second_claim_or_a_garbled_call_does_not_disturb_the_party(tmp_path, m
             connection.sendall(b"\xff[\n")
             assert connection.recv(100) == b""
         assert control.call(front.settings, "health")["not_ready"] is None
+        with pytest.raises(UnreachableError, match="not ready"):
+            control.call(front.settings, "checkpoint")
 
 
 def test_a_socket_left_by_a_crash_means_not_running(tmp_path, monkeypatch):

@@ -1,25 +1,35 @@
 """The life of a `serve` process."""
 
+import itertools
+import re
 import signal
 import stat
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
+import numpy as np
 import pytest
 
+from iris_mpc.client import Client, Person
+from iris_mpc.iris import synthetic
 from iris_mpc.server import control
-from tests.clusters import new_cluster
+from tests.clusters import new_cluster, running_cluster
 from tests.server.http.front import Front, eventually, request
 
 # The real command around a batch loop that does as it is told. It pauses before it loads its settings.
 SCRIPTED = """
 import sys, time
+from unittest import mock
 from iris_mpc.api import Result
 from iris_mpc.server.job import Answer
 mode = sys.argv.pop()
 
 def run(self):
     health = self._health
+    self._party = mock.Mock()
     health.monitor.not_ready = None
     while not len(health.inbox):
         time.sleep(0.01)
@@ -127,6 +137,37 @@ def test_a_real_party_waits_for_its_peers_reloads_and_keeps_its_folder_to_itself
     finally:
         assert cluster.stop() == [0]
     assert not (data / control.SOCKET).exists()
+
+
+def test_the_batch_size_goes_to_256_and_back_under_load_in_the_same_epoch(tmp_path):
+    rng = np.random.default_rng(0)
+    eyes = [synthetic.person(rng, 200) for _ in range(8)]
+    enough = threading.Event()
+    people = (
+        Person(*eyes[i % 8], str(i)) for i in itertools.takewhile(lambda _: not enough.is_set(), itertools.count())
+    )
+
+    def gauge(name):
+        text = httpx.get(f"http://{address}/metrics", trust_env=False, verify=False).text
+        return float(re.search(rf"^iris_mpc_{name} (.*)$", text, re.MULTILINE)[1])
+
+    with running_cluster(tmp_path) as cluster, Client.from_config(cluster.client_config) as client:
+        address = cluster.settings(0).monitor_listen
+        with ThreadPoolExecutor() as pool:
+            results = pool.submit(list, client.import_many(people))
+            try:
+                eventually(lambda: gauge("batch_fill") == 64, 100, pause_s=0.05)
+                cluster.reload(batch_size=256)
+                eventually(lambda: gauge("batch_fill") > 64, 100, pause_s=0.05)
+                cluster.configure(batch_size=64)
+                cluster.processes[2].send_signal(signal.SIGHUP)
+                eventually(lambda: gauge("batch_size") == 64, 100, pause_s=0.05)
+            finally:
+                enough.set()
+        outcomes = [(result.serial_id, result.replayed) for result in results.result()]
+        assert outcomes == [(serial_id, False) for serial_id in range(1, int(gauge("db_len")) + 1)]
+        assert gauge("epochs_total") == 1
+        assert cluster.stop() == [0, 0, 0]
 
 
 def test_importing_the_server_loads_nothing_heavy():

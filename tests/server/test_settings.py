@@ -102,6 +102,7 @@ def test_a_missing_file_is_an_error(tmp_path):
         ({"batch_size": True}, "batch_size: must be a number"),
         ({"peer_timeout": float("nan")}, "peer_timeout"),
         ({"checkpoint": {"interval": 0}}, "checkpoint.interval: Input should be 'auto', or"),
+        ({"device": "gpu"}, 'device: must be "auto", "cpu"'),
         ({"match": 5}, "match: Input should be"),
         ({"api_listen": "8443"}, 'api_listen: must be "host:port"'),
         ({"gpu_memory_limit": "lots"}, "gpu_memory_limit"),

@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 import msgspec
@@ -14,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from iris_mpc.api import Problem, Results
-from iris_mpc.errors import IrisMpcError
+from iris_mpc.errors import IrisMpcError, UnreachableError
 from iris_mpc.server.control import Handler
 from iris_mpc.server.health import Health
 from iris_mpc.server.http import openapi
@@ -25,6 +26,7 @@ from iris_mpc.server.http.refusal import Refusal
 
 log = structlog.get_logger()
 
+MAX_CLIENT_CONNECTIONS = 384
 _LOG_PAUSE_S = 1  # between two refusals of one status, so that a flood of them cannot fill the disk
 
 
@@ -32,6 +34,7 @@ class Api:
     def __init__(self, health: Health, command: Handler) -> None:
         self._health, self._command = health, command
         self._uploads = Uploads()
+        self._open: Counter[str] = Counter()
         self._logged_at: dict[int, float] = {}
         self.intake = Intake(health)
         self.refusals: Counter[int] = Counter()  # by HTTP status
@@ -46,7 +49,7 @@ class Api:
 
     async def _submit(self, request: Request) -> Response:
         caller = self._identify(request)
-        with request.state.busy():
+        with self._holding(request, caller):
             self.intake.require_ready()
             items = self.intake.accept(caller, await self._uploads.read(request, caller.name))
             return _json(Results(await self.intake.answers(caller, items, gone=request.receive)))
@@ -65,11 +68,23 @@ class Api:
         self.intake.require_ready()
         self.intake.access.charge(caller.name, 1)
         log.info("operator command", client=caller.name, command=name)
-        with request.state.busy():
+        with self._holding(request, caller):
             try:
                 return _json(await self._command(name, None))
             except IrisMpcError as error:
-                raise Refusal(409, str(error)) from None
+                raise Refusal(503 if isinstance(error, UnreachableError) else 409, str(error)) from None
+
+    @contextmanager
+    def _holding(self, request: Request, caller: Caller) -> Iterator[None]:
+        """Keeps the connection for as long as it takes, but never lets one client have them all."""
+        if self._open[caller.name] >= MAX_CLIENT_CONNECTIONS:
+            raise Refusal(503, f"client {caller.name} has {MAX_CLIENT_CONNECTIONS} submissions open already")
+        self._open[caller.name] += 1
+        try:
+            with request.state.busy():
+                yield
+        finally:
+            self._open[caller.name] -= 1
 
     def _identify(self, request: Request) -> Caller:
         caller = self.intake.access.identify(request.headers.get("authorization", ""))

@@ -48,11 +48,11 @@ def deletions(count):
     return [request("delete", str(i)) for i in range(count)]
 
 
-def eventually(condition, timeout_s=20):
+def eventually(condition, timeout_s=20, pause_s=0.01):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
+        time.sleep(pause_s)
     return value
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from iris_mpc.api import PartyStatus, Result
 from iris_mpc.errors import IrisMpcError
-from iris_mpc.server.http import body
+from iris_mpc.server.http import app, body
 from iris_mpc.server.job import Answer
 from tests.server.http.front import eventually, request, submission
 
@@ -81,6 +81,14 @@ def test_a_body_that_stalls_is_given_up(front, monkeypatch):
     with front.connect() as connection:
         connection.sendall(front.head(f"Authorization: Bearer {front.token}", "Content-Length: 10") + b"{")
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
+
+
+def test_one_client_cannot_hold_every_connection(front, monkeypatch):
+    monkeypatch.setattr(app, "MAX_CLIENT_CONNECTIONS", 1)
+    first = front.queue(request())
+    assert "open already" in front.post(request()).json()["error"]
+    with front.answering():
+        assert first.result().status_code == front.post(request()).status_code == 200
 
 
 def test_operator_commands_reach_the_party(front):

@@ -1,9 +1,18 @@
+from concurrent.futures import Future
+
 import hypothesis
 import pytest
 import requests
 import schemathesis
 
 from iris_mpc.server.http import openapi
+
+
+class Obliging:
+    def command(self, name, argument):
+        done = Future()
+        done.set_result({"batch": 1})
+        return done
 
 
 @pytest.mark.parametrize("path", openapi.document()["paths"])
@@ -13,6 +22,7 @@ def test_the_server_keeps_to_its_document(front, path):
     schema.validate()
     (operation,) = schema[path].values()
     statuses = set()
+    front.service.engine._party = Obliging()
 
     @hypothesis.given(hypothesis.strategies.one_of([operation.as_strategy(mode) for mode in modes(operation)]))
     def check(case):
@@ -27,7 +37,7 @@ def test_the_server_keeps_to_its_document(front, path):
     with front.answering(), requests.Session() as session:
         session.trust_env = False
         check()
-    assert statuses - {401} == {"/v1/requests": {200, 400}, "/v1/status": {200}}.get(path, {409})
+    assert statuses - {401} == ({200, 400} if operation.body else {200})
 
 
 def modes(operation):

@@ -1,5 +1,7 @@
 from hypothesis import HealthCheck, settings
 
+from tests.postgres import postgres  # noqa: F401
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )

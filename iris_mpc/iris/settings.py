@@ -46,16 +46,16 @@ class MatchSettings(Section):
     """An eye is refused unless this share of its valid bits lies in cells whose two bits are both valid."""
     one_eye: bool = False
     """Accept people with one usable eye."""
-    lookback: int = Field(0, ge=0, le=100_000)
+    lookback: int = Field(default=0, ge=0, le=100_000)
     """One matching eye is enough against this many of the newest serial ids."""
-    max_candidates: int = Field(4000, ge=1, le=100_000)
+    max_candidates: int = Field(default=4000, ge=1, le=100_000)
     """A request that the screen flags against more entries than this is rejected."""
-    max_failed_verifications: int = Field(20, ge=1)
+    max_failed_verifications: int = Field(default=20, ge=1)
     """After this many failed verifications of one serial id within an hour, further ones are rejected."""
-    iris_code_version: str = Field("v0.1", max_length=32)
+    iris_code_version: str = Field(default="v0.1", max_length=32)
     """The open-iris code version of the templates. A request that names another is rejected."""
 
 
 class ScreenSettings(Section):
-    eyes: int = Field(2, ge=1, le=2)
+    eyes: int = Field(default=2, ge=1, le=2)
     """With 1, only left eyes are held in memory and screened: half the cost, but more is opened."""

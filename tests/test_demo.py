@@ -12,11 +12,11 @@ from iris_mpc import IrisMpcError, Result, demo
 
 def start(tmp_path, *arguments):
     command = [sys.executable, "-m", "iris_mpc", "demo", *arguments]
-    env = os.environ | {"TMPDIR": str(tmp_path)}
+    env = os.environ | {"TMPDIR": str(tmp_path), "IRIS_MPC_DATA_DIR": str(tmp_path / "real")}
     return subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
-@pytest.mark.slow  # CI runs the demo from the installed wheel
+@pytest.mark.slow
 def test_it_runs_and_cleans_up(tmp_path):
     process = start(tmp_path, "--people", "64", "--width", "200")
     out, err = process.communicate()
@@ -33,6 +33,7 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path):
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (130, "")
     assert not list(tmp_path.glob("iris-mpc-demo-*")) and not any(Path("/proc", pid).exists() for pid in parties)
+    assert not (tmp_path / "real").exists()
 
 
 def test_a_wrong_answer_fails_it():

@@ -58,7 +58,7 @@ def delete(
     from iris_mpc.client import Person
 
     people = [Person(None, None, serial_id=serial_id) for serial_id in serial_ids or ()]
-    people += [Person(None, None, reference=text) for text in reference or ()]
+    people += [Person(None, None, reference=text, source=f"--reference {text}") for text in reference or ()]
     if not people:
         raise ConfigError("name at least one serial id or --reference")
     _run("delete", people, people.__len__, config, as_json, timeout)

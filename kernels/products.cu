@@ -19,8 +19,11 @@ products(const u64* addresses, i64 tiles, i64 eye, const uint4* probes, i64 quer
   for (int i = threadIdx.x; i < count * OCTET; i += 32 * WARPS) shared[i] = probes[((i64)f2 * octets + begin) * OCTET + i];
   __syncthreads();
 
-  for (int tile = blockIdx.z * WARPS + (threadIdx.x >> 5); tile < (int)tiles; tile += gridDim.z * WARPS) {
-    const uint4* rows = (const uint4*)addresses[tile] + (eye * WIDTH + 2 * f2) * 32 * 12 + t;
+  const int start = blockIdx.z * WARPS + (threadIdx.x >> 5), stride = gridDim.z * WARPS, last = tiles - 1;
+  u64 address = addresses[min(start, last)];
+  for (int tile = start; tile <= last; tile += stride) {
+    const uint4* rows = (const uint4*)address + (eye * WIDTH + 2 * f2) * 32 * 12 + t;
+    address = addresses[min(tile + stride, last)];  // a turn ahead, so that the next loads do not wait for it
     uint4 b[2][4][3];
     UNROLL for (int f = 0; f < 2; f++) UNROLL for (int n = 0; n < 4; n++) {
       const int entry = 16 * (n / 2) + 4 * (g / 2) + 2 * (n % 2) + g % 2;  // so that a lane ends with four in a row

@@ -16,11 +16,12 @@ struct Shared {                       // the odd lengths keep lanes on different
   uint4 inverse[STEPS][4][32];
   uint4 dither[WARPS][32][5];         // 16 blocks of each stream
   u32 planes[BITS][32][UNITS + 1];
+  Stream streams[2];                  // here rather than in registers, which the sums need
 };
-static_assert(sizeof(Shared) == 2048 * STEPS + 42240, "the launcher gives this size");
+static_assert(sizeof(Shared) == 2048 * STEPS + 42336, "the launcher gives this size");
 
-INLINE void transform(const uint4* unit, const Shared& held, int lane, int (&c)[4][4][4]) {
-  const uint4* from = unit + (lane & 3) * 8 + (lane >> 2);
+INLINE void transform(const uint4* in, u32 unit, const Shared& held, int lane, int (&c)[4][4][4]) {
+  const uint4* from = in + (unit * (WIDTH / 2) * 8 + (lane & 3) * 8 + (lane >> 2));  // a 64-bit sum here spills registers
   UNROLL for (int i = 0; i < 64; i++) c[i / 16][i / 4 % 4][i % 4] = BIAS;
   UNROLL for (int s = 0; s < STEPS; s++) {
     const uint4 u = __ldcs(from + s * 64);
@@ -74,6 +75,7 @@ scores(const uint4* in, i64 queries, i64 tiles, const uint4* inverse, Stream plu
        i64 words, i64 first, i64 pitch) {
   Shared& held = *(Shared*)shared;
   for (int i = threadIdx.x; i < STEPS * 128; i += 32 * WARPS) held.inverse[i / 128][i / 32 % 4][i % 32] = inverse[i];
+  if (threadIdx.x == 0) held.streams[0] = plus, held.streams[1] = minus;
   const int lane = threadIdx.x & 31, warp = threadIdx.x >> 5;
   const u32 units = queries * tiles;
   const auto word_of = [=](u32 unit) { return (u32)first + unit / (u32)tiles * (u32)pitch + unit % (u32)tiles; };
@@ -81,11 +83,9 @@ scores(const uint4* in, i64 queries, i64 tiles, const uint4* inverse, Stream plu
   for (u32 begin = blockIdx.x * UNITS; begin < units; begin += gridDim.x * UNITS) {
     __syncthreads();
     _Pragma("unroll 1") for (u32 u = warp; u < UNITS && begin + u < units; u += WARPS) {
-      Stream stream;
-      UNROLL for (int j = 0; j < 11; j++) stream.w[j] = lane < 16 ? plus.w[j] : minus.w[j];
-      store_aligned(held.dither[warp][lane], chacha(stream, 16 * word_of(begin + u) + lane % 16));
+      store_aligned(held.dither[warp][lane], chacha(held.streams[lane / 16], 16 * word_of(begin + u) + lane % 16));
       int c[4][4][4];
-      transform(in + (u64)(begin + u) * (WIDTH / 2) * 8, held, lane, c);
+      transform(in, begin + u, held, lane, c);
       u32 top[8] = {}, next[8] = {};
       __syncwarp();
       round_scores(c, held.dither[warp], lane, offset, top, next);

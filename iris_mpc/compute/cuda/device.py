@@ -17,7 +17,8 @@ from iris_mpc.compute.cuda import sources
 
 LANES = 3  # one computing, one on the link and one fetching tiles from the host
 _MAX_CHUNK_PAIRS = 1 << 23  # enough that launching a chunk's kernels takes less time than running them
-_LANE_BYTES_PER_PAIR = 320  # eight sets of planes; or one, with the buffers of `scores`
+_LANE_BYTES_PER_PAIR = 384  # ten sets of planes; or one, with the buffers of `scores`
+_MAX_SHARED_BYTES = 192 << 10  # of one block: the rest is better spent as cache
 _STREAM = np.dtype("V44")
 
 
@@ -52,7 +53,7 @@ class Device:
         self.use()
         attributes = self._device.attributes
         self.multiprocessors: int = attributes["MultiProcessorCount"]
-        self.shared_bytes: int = attributes["MaxSharedMemoryPerBlockOptin"]
+        self.shared_bytes: int = min(attributes["MaxSharedMemoryPerBlockOptin"], _MAX_SHARED_BYTES)
         self.total_bytes: int = self._device.mem_info[1]
         self.chunk_pairs = min(_MAX_CHUNK_PAIRS, 1 << (self.total_bytes // 8192).bit_length() - 1)
         self._kernels: dict[tuple[str, int | None], Any] = {}
@@ -105,7 +106,8 @@ class Device:
                 module = self.use().RawModule(code=text, options=sources.options(width))
                 for name in sources.kernel_names(text):
                     kernel = self._kernels[name, width] = module.get_function(name)
-                    kernel.max_dynamic_shared_size_bytes = self.shared_bytes
+                    if width:  # only the screen needs more than the default
+                        kernel.max_dynamic_shared_size_bytes = self.shared_bytes
             self._compiled.add(width)
 
     def launch(

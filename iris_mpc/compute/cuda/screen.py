@@ -11,13 +11,14 @@ from iris_mpc.compute.cuda.device import Device
 from iris_mpc.compute.cuda.table import CudaTable
 from iris_mpc.iris.settings import SHIFTS
 
-_PRODUCT_WARPS, _OCTET_BYTES, _MAX_GROUP = 12, 6144, 32
-_SCORE_WARPS, _SCORE_UNITS, _STEP_BYTES, _SCORE_SHARED_BYTES = 8, 16, 2048, 42240
+_PRODUCT_WARPS, _OCTET_BYTES = 12, 6144
+_SCORE_WARPS, _SCORE_UNITS, _STEP_BYTES, _SCORE_SHARED_BYTES = 8, 16, 2048, 42336
 _BETWEEN_BYTES_PER_PAIR, _FETCHED_BYTES_PER_PAIR = 136, 64  # a piece's buffers, for each of the device's chunk_pairs
 
 
 class Probes(NamedTuple):
     fragments: Array  # [eyes, ...], each as `products` reads it
+    inverse: Array  # as `scores` reads it
     queries: int
     width: int
 
@@ -32,16 +33,16 @@ def _fragments(device: Device, residues: Array, width: int) -> Array:
 
 def prepare(device: Device, probes: Array) -> Probes:
     queries, eyes, width, _ = probes.shape
-    octets = -(-queries // 8)
+    octets, inverse = -(-queries // 8), _inverse(device, width)
     padded = device.use().zeros((8 * octets, eyes, width, ROWS), np.uint16)
     padded[:queries] = probes
     # octet, g, eye, pair of frequencies, f, third of the row, t, half of t's part, 4 residues
     split = padded.reshape(octets, 8, eyes, width // 2, 2, 3, 4, 2, 4)
-    return Probes(_fragments(device, split.transpose(2, 3, 0, 4, 5, 7, 1, 6, 8), width), queries, width)
+    return Probes(_fragments(device, split.transpose(2, 3, 0, 4, 5, 7, 1, 6, 8), width), inverse, queries, width)
 
 
 @cache
-def inverse_fragments(device: Device, width: int) -> Array:
+def _inverse(device: Device, width: int) -> Array:
     steps = -(-width // 16)
     padded = np.zeros((16 * steps, 32), np.uint16)
     padded[:width, : len(SHIFTS)] = field.inverse(width)
@@ -66,7 +67,7 @@ def scores(
     planes = cp.empty((SCREEN_BITS, len(SHIFTS), table.eyes, queries, tiles), np.uint32)
     if not planes.size:
         return planes
-    inverse, words = inverse_fragments(device, width), table.eyes * queries * tiles
+    inverse, words = probes.inverse, table.eyes * queries * tiles
     shared_bytes = len(inverse) * _STEP_BYTES + _SCORE_SHARED_BYTES
     piece = _piece_tiles(device, queries, table, first, tiles)
     between = cp.empty((queries * piece, width // 2, TILE), np.uint32)
@@ -97,7 +98,7 @@ def _piece_tiles(device: Device, queries: int, table: CudaTable, first: int, til
 
 def _products(device: Device, addresses: Array, eye: int, probes: Probes, out: Array) -> None:
     octets, tiles = -(-probes.queries // 8), len(addresses)
-    groups = -(-octets // min(_MAX_GROUP, device.shared_bytes // _OCTET_BYTES))
+    groups = -(-octets // (device.shared_bytes // _OCTET_BYTES))
     group = -(-octets // groups)
     shares = _tile_shares(tiles, probes.width // 2 * groups, device.multiprocessors)
     arguments = (addresses, tiles, eye, probes.fragments[eye], probes.queries, group, out)

@@ -71,12 +71,13 @@ class CudaTable(Table):
             return cp.asarray(addresses), None
         buffer = cp.cuda.alloc(len(absent) * self.tile_bytes)
         addresses[absent] = buffer.ptr + np.arange(len(absent)) * self.tile_bytes
+        uploaded = cp.asarray(addresses)  # first, or it would queue behind other lanes' copies
         runtime, stream = cp.cuda.runtime, cp.cuda.get_current_stream().ptr
         _, starts, lengths = np.unique(tiles["block"][absent], return_index=True, return_counts=True)
         for tile, length in zip(absent[starts], lengths.tolist(), strict=True):
             to, origin = int(addresses[tile]), int(tiles["address"][tile])
             runtime.memcpyAsync(to, origin, length * self.tile_bytes, runtime.memcpyHostToDevice, stream)
-        return cp.asarray(addresses), buffer
+        return uploaded, buffer
 
     def _grow(self, wanted: int) -> None:
         block, count = self._memory.allocate(self.tile_bytes, wanted)

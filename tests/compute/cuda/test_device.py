@@ -1,0 +1,64 @@
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from iris_mpc.compute.cuda import CudaBackend, unavailable
+from iris_mpc.compute.select import select_backend
+from tests.compute.cuda.host.standin import CUDARuntimeError
+
+
+def test_lanes_at_once_have_streams_of_their_own_which_are_reused(cuda):
+    together = threading.Barrier(6, timeout=60)
+
+    def stream_of_a_lane(_):
+        with cuda.lane():
+            together.wait()
+            return cuda.xp.cuda.get_current_stream().ptr
+
+    with ThreadPoolExecutor(6) as pool:
+        first, second = (set(pool.map(stream_of_a_lane, range(6))) for _ in range(2))
+    assert len(first) == 6
+    assert first == second
+    assert cuda.xp.cuda.get_current_stream().ptr not in first
+
+
+def test_a_failed_lane_gives_its_stream_back(host_card):
+    card = host_card()
+    cuda = CudaBackend(1)
+    streams = len(card.streams)
+    for _ in range(streams + 1):
+        with pytest.raises(ZeroDivisionError), cuda.lane():
+            raise ZeroDivisionError
+    assert len(card.streams) == streams
+
+
+def test_each_obstacle_is_named(host_card, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert "iris-mpc[cuda12]" in unavailable(0)
+    host_card(capability="75")
+    assert "compute capability 7.5" in unavailable(0)
+    card = host_card(cards=1)
+    assert unavailable(1) == "there is no GPU 1: CUDA finds 1"
+    assert unavailable(0) is None
+
+    def no_driver():
+        raise CUDARuntimeError(35)
+
+    card.cuda.runtime.getDeviceCount = no_driver
+    assert unavailable(0) == "CUDA error 35"
+
+
+def test_a_card_is_chosen_when_there_is_one(host_card):
+    host_card()
+    assert select_backend("auto", None)[0].name == "cuda:0"
+    assert select_backend("cuda:1", None)[0].name == "cuda:1"
+
+
+@pytest.mark.parametrize("gib", [6, 16, 24, 40, 80, 141])
+def test_the_workspace_is_a_small_part_of_any_card(host_card, gib):
+    card, taken = host_card(total_bytes=gib << 30), []
+    card.cuda.alloc = taken.append
+    CudaBackend(0)
+    assert 0.05 < sum(taken) / card.total_bytes < 0.19

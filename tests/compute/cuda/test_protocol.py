@@ -1,0 +1,86 @@
+"""The whole protocol over sealed links, on GPUs and beside CPU parties."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from iris_mpc.iris import synthetic
+from iris_mpc.iris.settings import MatchSettings
+from iris_mpc.iris.template import Template
+from iris_mpc.match.admission import SAME_EYE, admit, inspect_additive
+from iris_mpc.match.intake import rerandomise, share
+from iris_mpc.match.screen import Pace, Queries, screen
+from iris_mpc.match.spectra import convert
+from iris_mpc.match.verdict import judge
+from iris_mpc.mpc.session import Session
+from iris_mpc.net.memory import Exchange, MemoryLink, local_epochs, run_parties
+from iris_mpc.net.sealed import SealedLink
+from tests.compute.cuda.inputs import cpu, tile_bytes
+from tests.match.people import eye_sets, packed, table_of, triples
+from tests.mpc.parties import split
+
+SETTINGS = MatchSettings()
+SLOTS = np.array([0] * 33 + [1])  # the entry in each slot
+
+
+class HostLink(MemoryLink):
+    """Passes host arrays, so that the parties' devices may differ."""
+
+    def __init__(self, party, backend, boxes, lane=0):
+        super().__init__(party, backend, boxes, lane)
+        self._host = MemoryLink(party, cpu, boxes, lane)
+
+    def exchange(self, send, receive):
+        received = self._host.exchange({peer: self.backend.to_host(data) for peer, data in send.items()}, receive)
+        return {peer: self.backend.to_device(data) for peer, data in received.items()}
+
+    def _open_lanes(self, count):
+        return [HostLink(self.party, self.backend, self._boxes, 1 + i) for i in range(count)]
+
+
+def deduplicate(backends, width, eyes):
+    """What each party holds and learns."""
+    rng, boxes = np.random.default_rng(0), Exchange()
+    entries = [synthetic.person(rng, width) for _ in range(2)]
+    left, right = (synthetic.recapture(rng, eye) for eye in entries[1])
+    masked = Template(left.code, np.zeros_like(left.mask))
+    stranger = synthetic.eye(rng, width)
+    queries = [(left, right), (right.mirrored(), left.mirrored()), (stranger, stranger), (masked, right)]
+    parts = split(rng, packed(queries + entries, width))
+
+    def body(epoch):
+        session = Session(epoch)
+        people = rerandomise(session, share(session, parts[session.party], np.zeros(6, bool)))
+        asked, stored = people.take(np.s_[:4]), people.take(np.s_[4:])
+        spectra, faults = admit(session, asked, eye_sets(queries), SETTINGS)
+        table = table_of(session, convert(session, stored, eyes), SLOTS)
+        probes = Queries(spectra[:3], eye_sets(queries)[:3], np.ones(3, bool))
+        flags = screen(session, probes, table, eye_sets(entries)[SLOTS], either_from=34, limit=100, pace=Pace(1, 2))
+        pairs = np.array([0, 0, 1, 1]), np.array([0, 1, 1, 1]), np.array([False, False, False, True])
+        verdicts = judge(session, asked, eye_sets(queries), stored, eye_sets(entries), pairs, SETTINGS)
+        return {
+            "shares": [*people, session.backend.to_host(spectra)],
+            "faults": faults,
+            "flags": triples(flags),
+            "matches": verdicts.open(np.arange(4), np.zeros(4, bool)).tolist(),
+            "inspected": inspect_additive(session, stored),
+        }
+
+    epochs = local_epochs(backends, boxes, rng.bytes)
+    links = [HostLink(i, backend, boxes) if cpu in backends else epochs[i].link for i, backend in enumerate(backends)]
+    return run_parties([replace(e, link=SealedLink(link, e.keys)) for e, link in zip(epochs, links, strict=True)], body)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "width", "eyes"),
+    [((0, 1, 2), 200, 2), ((1,), 256, 1), pytest.param((0, 2), 256, 2, marks=pytest.mark.slow)],
+)
+def test_parties_hold_and_learn_the_same_on_any_device(new_backend, gpus, width, eyes):
+    limits = (None, tile_bytes(width, eyes), 0)
+    results = deduplicate([new_backend(limits[i]) if i in gpus else cpu for i in range(3)], width, eyes)
+    np.testing.assert_equal(results, deduplicate([cpu] * 3, width, eyes))
+    assert results[0]["faults"][:3] == [None, None, SAME_EYE]
+    assert "mask" in results[0]["faults"][3]
+    assert results[0]["flags"] == [(0, 33, False), (1, 33, True)]
+    assert results[0]["matches"] == [False, True, False, True]

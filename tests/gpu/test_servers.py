@@ -1,0 +1,48 @@
+"""Three server processes on one card over NCCL. The same body runs on CPUs over gloo."""
+
+import numpy as np
+import pytest
+
+from iris_mpc import Client
+from iris_mpc.client import Person
+from iris_mpc.compute.cuda import unavailable
+from iris_mpc.iris import synthetic
+from tests.clusters import running_cluster
+
+SETUPS = [
+    pytest.param({"device": "cuda", "transport": "nccl"}, marks=pytest.mark.gpu, id="nccl"),
+    pytest.param(
+        {"device": "cuda", "transport": "tls", "gpu_memory_limit": "5MB"}, marks=pytest.mark.gpu, id="tls-streamed"
+    ),
+    pytest.param({"device": "cpu", "transport": "gloo"}, marks=pytest.mark.slow, id="gloo"),
+]
+
+
+@pytest.mark.parametrize("settings", SETUPS)
+def test_servers_enrol_through_a_kill_and_rejoin(tmp_path, settings):
+    if settings["device"] == "cuda" and (obstacle := unavailable(0)):
+        pytest.skip(obstacle)
+    rng = np.random.default_rng(0)
+    people = [synthetic.person(rng, 200) for _ in range(160)]
+    returning = [Person(*(synthetic.recapture(rng, eye) for eye in person)) for person in people]
+
+    with (
+        running_cluster(tmp_path, batch_size=16, **settings) as cluster,
+        Client.from_config(cluster.client_config) as client,
+    ):
+        enrolled = []
+        for result in client.enroll_many(Person(*person) for person in people):
+            enrolled.append(result)
+            if len(enrolled) == 20:
+                cluster.kill(2)
+                cluster.start(2)
+        assert {result.status for result in enrolled} == {"enrolled"}
+        assert [result.serial_id for result in enrolled] == list(range(1, 161))
+
+        checked = list(client.check_many(returning))
+        assert [list(result.matched_serial_ids) for result in checked] == [[serial] for serial in range(1, 161)]
+        assert client.enroll(*synthetic.person(rng, 200)).serial_id == 161
+        for party in client.status().parties:
+            assert party.transport == settings["transport"]
+            assert party.device.startswith(settings["device"])
+            assert (party.resident_share < 1) == ("gpu_memory_limit" in settings)

@@ -37,13 +37,17 @@ class Parties:
     def submit(self, orders: Sequence[Order]) -> list[Result]:
         """Raises UnreachableError once the time-out has passed without progress."""
         clock, backoff_s = Clock(self._timeout_s), FIRST_PAUSE_S
+        failure: TransientError | None = None
         while True:
+            started = time.monotonic()
             try:
                 return attempt(self._channels, orders, clock)
             except TransientError as error:
-                pause_s = max(error.retry_after_s, backoff_s * random.uniform(0.5, 1))
-                if pause_s >= clock.left_s:
-                    raise UnreachableError(self._last_words(error)) from None
+                cut_short = clock.left_s <= 0 and time.monotonic() - started < STATUS_TIMEOUT_S
+                failure = failure if failure and cut_short else error  # one that had no time says nothing new
+            pause_s = max(failure.retry_after_s, backoff_s * random.uniform(0.5, 1))
+            if pause_s >= clock.left_s:
+                raise UnreachableError(self._last_words(failure))
             self.close()  # idle connections may lead to a frozen party that has been replaced
             time.sleep(pause_s)
             backoff_s = min(2 * backoff_s, LONGEST_PAUSE_S)

@@ -87,7 +87,7 @@ def test_a_wrong_call_is_one_line_and_sends_nothing(parties, arguments, cause):
 def test_refusals_and_time_outs_have_their_exit_statuses(parties):
     parties[0].script, parties[0].usually = [refuse(403, "no right")], refuse(503, "not ready")
     assert run("delete", "1")[0] == 2
-    status, _, err = run("delete", "1", "--timeout", "0.3")
+    status, _, err = run("delete", "1", "--timeout", "1.5")
     assert status == 3 and "not ready" in err and err.count("\n") == 1
 
 

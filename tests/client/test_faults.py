@@ -82,11 +82,18 @@ def test_nothing_goes_to_a_party_with_another_partys_certificate(parties):
 
 def test_the_time_out_gives_the_reason(parties):
     parties[1].stop()
-    with Client.from_config(parties.config, timeout=0.3) as client:
-        with pytest.raises(UnreachableError, match=r"no progress for 0.3 s: party 1 .*refused"):
+    with Client.from_config(parties.config, timeout=1) as client:
+        with pytest.raises(UnreachableError, match=r"no progress for 1 s: party 1 .*refused"):
             client.check(*EYES)
         status = client.status()
     assert (status.ready, [party.ready for party in status.parties]) == (False, [True, False, True])
+
+
+def test_an_attempt_cut_short_by_the_time_out_does_not_hide_the_reason(parties):
+    parties.set(usually=hang, on_status=lambda call: call.reply(200, PartyStatus(party=0, ready=True, queued=1)))
+    parties[1].script = [refuse(503, "the disk is gone")]
+    with Client.from_config(parties.config, timeout=2) as client, pytest.raises(UnreachableError, match="disk is gone"):
+        client.check(*EYES)
 
 
 def test_a_long_batch_that_advances_is_waited_for(parties):

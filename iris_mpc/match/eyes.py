@@ -15,7 +15,7 @@ from iris_mpc.mpc.shares import Bits
 def present(eyes: Any, mirrored: Any = False) -> NDArray[np.bool_]:
     """Sets of eyes [...] to bool [2, ...]: is there an eye to lay against a left eye, and against a right one?"""
     has: NDArray[np.bool_] = np.stack([np.bitwise_and(eyes, LEFT), np.bitwise_and(eyes, RIGHT)]) != 0
-    return np.where(mirrored, has[::-1], has)
+    return np.where(mirrored, has[::-1], has) if np.any(mirrored) else has
 
 
 def join_eyes(session: Session, hits: Bits, compared: Array, either: Array) -> Bits:

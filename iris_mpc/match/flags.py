@@ -35,7 +35,8 @@ class Tally:
         distinct = words[:queries].copy()
         distinct[self._mirrored] |= words[queries:]
         self.counts += np.bitwise_count(distinct).sum(1, np.int64)
-        probe, column = np.nonzero((words != 0) & (self.counts <= self._limit)[self._query, None])
+        listed = (words != 0) & (self.counts <= self._limit)[self._query, None]
+        probe, column = np.divmod(np.flatnonzero(listed), len(tiles))
         word, bit = np.nonzero(unpack(np, words[probe, column, None]))
         probe = probe[word]
         self.found.append(np.stack([self._query[probe], TILE * tiles[column[word]] + bit, probe >= queries]))

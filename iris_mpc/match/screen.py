@@ -24,6 +24,7 @@ __all__ = ["Flags", "Pace", "Queries", "screen"]
 
 CHUNKS_AN_OPENING = 8  # a lane's chunks that share the last eight rounds, whose messages are small
 _BLOCK_WORDS = 16  # of ChaCha20
+_FINEST_CUT = 4
 
 
 class Queries(NamedTuple):
@@ -65,7 +66,7 @@ def screen(
     orientation. Where the table lacks the eye that would decide, the pair is flagged and nothing is opened.
     """
     scope = _Scope(session, queries, table.eyes, entry_eyes, either_from, before)
-    chunks = _plan(scope.used_tiles, table.eyes * scope.probes, pace.chunk_pairs, session.next_lead())
+    chunks = _plan(scope.used_tiles, table.eyes * scope.probes, pace, session.next_lead())
     if not chunks:
         return merge([Tally(queries.mirror, limit)], limit, 0)
     probes = session.backend.prepare(make_probes(session, queries.spectra, queries.mirror, table.eyes))
@@ -85,14 +86,17 @@ def screen(
     return merge(session.in_lanes(lanes, run), limit, len(SHIFTS) * table.eyes * scope.pairs)
 
 
-def _plan(used_tiles: NDArray[np.bool_], probe_eyes: int, chunk_pairs: int, lead: int) -> list[_Chunk]:
+def _plan(used_tiles: NDArray[np.bool_], probe_eyes: int, pace: Pace, lead: int) -> list[_Chunk]:
     """Runs of tiles, each to meet all probes at once, so that the table is read once."""
     if not probe_eyes:
         return []
-    size = max(1, chunk_pairs // (TILE * probe_eyes))
+    size = max(1, pace.chunk_pairs // (TILE * probe_eyes))
     whole_blocks = _BLOCK_WORDS // math.gcd(_BLOCK_WORDS, probe_eyes)
     if size > whole_blocks:
         size -= size % whole_blocks
+    # A small table is cut finer, to give every lane work, but not so fine that rounds cost more than they save.
+    share = max(-(-len(used_tiles) // pace.lanes), size // _FINEST_CUT, 1)
+    size = min(size, share + -share % whole_blocks)
     runs = [range(first, min(first + size, len(used_tiles))) for first in range(0, len(used_tiles), size)]
     runs = [run for run in runs if used_tiles[run.start : run.stop].any()]
     return [_Chunk(run, (lead + i) % 3) for i, run in enumerate(runs)]

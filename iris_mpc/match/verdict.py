@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ class Verdicts:
         return np.array(unpack(np, open_bits(session, match, words(compared.any(0))), len(which)), bool)
 
 
+@cache
 def eyes_compared(query_eyes: int, entry_eyes: int, mirrored: bool) -> int:
     """How many eyes the two records have in common, in this orientation."""
     return int((present(query_eyes, mirrored) & present(entry_eyes)).sum())

@@ -142,3 +142,8 @@ def test_every_party_sends_20_bits_a_comparison_and_half_to_each_peer():
 
 def test_an_empty_table_costs_nothing():
     assert traffic(0, Pace(2048, 2)) == [(0, 0, [0, 0])] * 3
+
+
+@pytest.mark.parametrize(("size", "chunks"), [(512, 4), (128, 1)])
+def test_a_table_of_one_chunk_is_shared_among_the_lanes_unless_it_is_tiny(size, chunks):
+    assert traffic(size, Pace(16384, 4))[0][1] == chunks

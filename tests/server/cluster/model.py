@@ -173,3 +173,17 @@ def _result(ask, status, serial_id=None, matches=()):
 def comparable(result, **ignored):
     assert (result.status == "rejected") == bool(result.error)
     return msgspec.structs.replace(result, error=None, **ignored)
+
+
+def enroll(cluster, numbers):
+    """Their serial ids."""
+    results = cluster.run(*(Ask("enroll", person(number), reference=f"case-{number}") for number in numbers))
+    assert {result.status for result in results} == {"enrolled"}
+    return [result.serial_id for result in results]
+
+
+def found(cluster, numbers):
+    """The serial id under which each is found, or None."""
+    results = cluster.run(*(Ask("check", person(number, 1)) for number in numbers))
+    assert all(result.status != "rejected" and len(result.matched_serial_ids) < 2 for result in results)
+    return [next(iter(result.matched_serial_ids), None) for result in results]

@@ -32,7 +32,8 @@ def asks(one_eye):
         st.builds(Ask, st.just("check"), eyes, either=either),
         st.builds(Ask, targeted, eyes, serial_ids, either=either),
         st.builds(Ask, targeted, eyes, reference=references),
-        st.builds(Ask, st.just("delete"), serial_id=serial_ids) | st.builds(Ask, st.just("delete"), reference=references),
+        st.builds(Ask, st.just("delete"), serial_id=serial_ids)
+        | st.builds(Ask, st.just("delete"), reference=references),
     )
 
 

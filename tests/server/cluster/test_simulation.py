@@ -1,0 +1,184 @@
+"""Seeded faults against the real server code, compared with the plain model.
+
+The seed fixes the requests and the faults; the threads' timing varies. One party of each run suffers damage and stale
+backups, as the design survives no more; any may crash, and any message may be lost.
+"""
+
+import itertools
+import random
+import re
+
+import pytest
+from msgspec.structs import replace
+
+from iris_mpc.errors import IrisMpcError, LinkError
+from iris_mpc.server.history.offline import mark_for_recovery
+from tests.server.cluster import damage
+from tests.server.cluster.model import Ask, Model, comparable, person
+from tests.server.cluster.threads import PARTIES, Crash, ThreadCluster
+
+COMMIT_STEPS = [
+    "after write",
+    "before commit",
+    "after commit",
+    "before settle",
+    "before scrub",
+    "after settle",
+    "after erase",
+    "after put",
+]
+REJOIN_STEPS = ["before undo_to", "after undo_to", "before mark", "after mark", "before mend"]
+GROUPS = [group for size in (1, 2, 3) for group in itertools.combinations(PARTIES, size)]
+
+
+class Faults:
+    """Each fault strikes once, when a party has reached a step so many times."""
+
+    def __init__(self):
+        self.planned, self.struck = {}, 0
+
+    def plan(self, parties, step, error=Crash, after=0):
+        self.planned |= {(party, step): (after, error) for party in parties}
+
+    def __call__(self, party, step):
+        after, error = self.planned.pop((party, step), (None, None))
+        if after:
+            self.planned[party, step] = after - 1, error
+        elif error:
+            self.struck += 1
+            raise error("a planned fault")
+
+
+class Simulation:
+    def __init__(self, cluster, seed):
+        self.cluster, self.rng = cluster, random.Random(seed)
+        self.model, self.faults = Model(cluster.settings[0].match), Faults()
+        self.victim, self.backup, self.newcomers = self.rng.choice(PARTIES), None, itertools.count()
+        self.who = {}  # the synthetic person behind each serial id
+        self.answered = []
+        cluster.hook = self.faults
+
+    def submit(self, requests):
+        """Retries as a client does. Whatever any party says at any attempt must be what the model says."""
+        expected = [self.model.run(request) for request in requests]
+        for attempt in range(40):
+            self.heal()
+            answers = self.cluster.attempt(requests)
+            for three, result in zip(answers, expected, strict=True):
+                ignored = {"replayed": True, "matches": []} if attempt else {}  # references may have been deleted since
+                assert all(comparable(a.result, **ignored) == replace(result, **ignored) for a in three if a)
+            if all(map(all, answers)):
+                return expected
+        raise AssertionError(f"no progress: {self.cluster.reasons()}")
+
+    def heal(self):
+        """Restarts what has crashed, and runs `recover` when the cluster asks for it."""
+
+        def ready():
+            self.cluster.start()
+            reasons = self.cluster.reasons()
+            if asked := re.match(r"party (\d) .*iris-mpc recover", reasons[self.victim] or ""):
+                assert int(asked[1]) == self.victim
+                self.cluster.kill(self.victim)
+                mark_for_recovery(self.cluster.settings[self.victim])
+            return not any(reasons)
+
+        self.cluster.wait(ready)
+
+    def write(self, kinds):
+        alive, requests = sorted(self.model.people), []
+        self.rng.shuffle(alive)
+        numbers = []
+        for kind in kinds:
+            numbers.append(number := next(self.newcomers))
+            if kind in ("enroll", "import") or not alive:
+                requests.append(Ask("import" if kind == "import" else "enroll", person(number), reference=f"r{number}"))
+            elif kind == "return":
+                requests.append(Ask("enroll", person(self.rng.choice([*self.who.values(), numbers[0]]), 1)))
+                numbers[-1] = None
+            else:
+                requests.append(Ask(kind, person(number), alive.pop()))
+        for number, result in zip(numbers, self.submit(requests), strict=True):
+            if result.status in ("enrolled", "updated") and number is not None:
+                self.who[result.serial_id] = number
+        self.answered += requests
+
+    def read(self):
+        known = list(self.who.items())
+        chosen = self.rng.sample(known, min(3, len(known)))
+        self.submit([Ask(self.rng.choice(["check", "verify"]), person(number, 2), s) for s, number in chosen])
+
+    def disturb(self):
+        rng, cluster = self.rng, self.cluster
+        match rng.choice(["crash", "crash", "crash", "lose", "row", "checkpoint", "backup", "order", "kill"]):
+            case "crash":
+                for _ in range(rng.randint(1, 2)):
+                    self.faults.plan(
+                        rng.choice(GROUPS), rng.choice(COMMIT_STEPS + REJOIN_STEPS), after=rng.randint(0, 1)
+                    )
+            case "lose":
+                step = rng.choice(["before exchange", "after exchange"])
+                self.faults.plan(rng.choice(GROUPS), step, rng.choice([Crash, LinkError]), rng.randrange(150))
+            case "row" if self.quiet():
+                for _ in range(3):
+                    damage.flip_any_row(cluster, self.victim, rng)
+                if rng.random() < 0.5:
+                    cluster.kill(self.victim)
+            case "checkpoint":
+                cluster.stop(party := rng.choice(PARTIES))
+                damage.damage_checkpoint(cluster, party, rng)
+            case "backup" if self.backup is None:
+                cluster.back_up(self.victim, backup := cluster.directory / "backup")
+                self.backup = backup
+            case "backup":
+                cluster.restore(self.victim, rng.choice([self.backup, self.backup, None]))
+            case "order":
+                self.heal()
+                cluster.members[rng.choice(PARTIES)].party.command(rng.choice(["refresh", "checkpoint"]))
+            case "kill":
+                cluster.kill(*rng.choice(GROUPS))
+
+    def quiet(self):
+        """Waits until nothing is in flight: damage to the only two copies of an unsettled row would be two faults."""
+        self.heal()
+        try:
+            self.cluster.members[0].party.command("checkpoint").result(60)
+        except IrisMpcError:
+            return False
+        return not self.cluster.monitor().refresh_left
+
+    def finish(self):
+        """Without faults, and from the stores alone: everybody is found, and no write happens again."""
+        self.faults.planned.clear()
+        self.cluster.kill()
+        self.submit([Ask("check", person(number, 2)) for number in set(self.who.values())] + self.answered)
+        assert [self.cluster.monitor(party).db_len for party in PARTIES] == [self.model.db_len] * 3
+
+
+@pytest.mark.parametrize("step", COMMIT_STEPS)
+@pytest.mark.parametrize("groups", [[(1,), (0, 2), PARTIES], pytest.param(GROUPS, marks=pytest.mark.slow)])
+def test_a_crash_at_any_step_of_a_commit(cluster, step, groups):
+    simulation = Simulation(cluster, seed=0)
+    simulation.write(["enroll", "enroll"])
+    for group in groups:
+        struck = simulation.faults.struck
+        simulation.faults.plan(group, step)
+        simulation.write(["enroll", "update", "return", "delete"])
+        assert simulation.faults.struck > struck
+    simulation.finish()
+
+
+@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 1000))])
+def test_random_faults(tmp_path, seed):
+    options = {"batch_size": random.Random(seed).choice([1, 3, 64]), "match": {"max_failed_verifications": 10**6}}
+    with ThreadCluster(tmp_path / "cluster", **options) as cluster:
+        simulation = Simulation(cluster, seed)
+        rng = simulation.rng
+        for _ in range(7):
+            simulation.write(
+                rng.choices(["enroll", "enroll", "import", "return", "update", "delete"], k=rng.randint(1, 4))
+            )
+            simulation.disturb()
+            if rng.random() < 0.3:
+                simulation.read()
+        simulation.finish()

@@ -1,4 +1,7 @@
-"""Three server processes on one card over NCCL. The same body runs on CPUs over gloo."""
+"""Three server processes on one card over NCCL. The same body runs on CPUs, and with kernels on the host."""
+
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ from iris_mpc import Client
 from iris_mpc.client import Person
 from iris_mpc.compute.cuda import unavailable
 from iris_mpc.iris import synthetic
+from iris_mpc.server import control
 from tests.clusters import running_cluster
 
 SETUPS = [
@@ -46,3 +50,33 @@ def test_servers_enrol_through_a_kill_and_rejoin(tmp_path, settings):
             assert party.transport == settings["transport"]
             assert party.device.startswith(settings["device"])
             assert (party.resident_share < 1) == ("gpu_memory_limit" in settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_whole_life_cycle_with_kernels_on_the_host(tmp_path, monkeypatch, shards):
+    """The stand-in refuses a host array where a device array belongs, anywhere in the server."""
+    (tmp_path / "cupy.py").write_text(
+        "import sys\nfrom tests.compute.cuda.host.standin import StandIn\nsys.modules['cupy'] = StandIn()\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(Path(__file__).parents[2])]))
+    rng = np.random.default_rng(0)
+    people = [synthetic.person(rng, 200) for _ in range(41)]
+    settings = {"device": "cuda:1", "transport": "gloo", "gpu_memory_limit": "3MB", "peer_timeout": 60}
+
+    with (
+        running_cluster(tmp_path, shards=shards, **settings) as cluster,
+        Client.from_config(cluster.client_config) as client,
+    ):
+        assert {result.status for result in client.import_many(Person(*p) for p in people[:39])} == {"enrolled"}
+        twice = client.enroll_many([Person(*people[39]), Person(*people[39])])
+        assert [result.status for result in twice] == ["enrolled", "duplicate"]
+        assert client.update(*people[40], serial_id=2).status == "updated"
+        assert client.delete(3).status == "deleted"
+        control.call(cluster.settings(0), "checkpoint")
+        cluster.configure(1, device="cpu")
+        cluster.restart(0, 1)
+        assert client.verify(*people[40], serial_id=2).status == "verified"
+        checked = client.check_many(Person(*people[i]) for i in (1, 2, 38, 40))
+        assert [list(result.matched_serial_ids) for result in checked] == [[], [], [39], [2]]
+        assert [party.device.split(",")[0] for party in client.status().parties] == ["cuda:1", "cpu", "cuda:1"]

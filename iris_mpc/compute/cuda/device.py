@@ -6,7 +6,7 @@ stream reads must stay referenced until that stream has been synchronised.
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -23,7 +23,7 @@ _STREAM = np.dtype("V44")
 
 
 def unavailable(index: int) -> str | None:
-    """Why GPU `index` cannot be used, or None once its kernels are compiled and its workspace is set aside."""
+    """Why GPU `index` cannot be used, or None once its kernels are compiled."""
     try:
         import cupy
     except ImportError as error:
@@ -60,13 +60,9 @@ class Device:
         self._compiled: set[int | None] = set()
         self._compiling = threading.Lock()
         self.compile(None)
-
-        # The lanes and the batch loop get their memory now, where other processes on this card can see that it is gone.
-        self._idle = [cp.cuda.Stream(non_blocking=True) for _ in range(LANES + 1)]
-        self._workspace_bytes = len(self._idle) * self.chunk_pairs * _LANE_BYTES_PER_PAIR
-        for stream in self._idle:
-            with stream:
-                cp.cuda.alloc(self._workspace_bytes // len(self._idle))
+        self._idle = [cp.cuda.Stream(non_blocking=True) for _ in range(LANES + 1)]  # one more for the batch loop
+        self._unclaimed = list(self._idle)
+        self._lane_bytes = self.chunk_pairs * _LANE_BYTES_PER_PAIR
 
     def use(self) -> Any:
         """Makes this the thread's device from now on, and returns CuPy."""
@@ -91,9 +87,18 @@ class Device:
             stream.synchronize()
             self._idle.append(stream)
 
+    def claim_workspace(self) -> None:
+        """Once, fills each stream's pool ahead of need, so that other processes on this card cannot take that memory."""
+        cp, streams, self._unclaimed = self.use(), self._unclaimed, []
+        if streams:
+            cp.get_default_memory_pool().free_all_blocks()
+        for stream in streams:
+            with stream, suppress(MemoryError):
+                cp.cuda.alloc(self._lane_bytes)
+
     def spare_bytes(self) -> int:
-        """Free memory, less any of the workspace that the pool has given back, and a margin for other libraries."""
-        missing = max(0, self._workspace_bytes - self.use().get_default_memory_pool().total_bytes())
+        """Free memory, less the part of the workspace that the pools do not hold, and a margin for other libraries."""
+        missing = max(0, (LANES + 1) * self._lane_bytes - self.use().get_default_memory_pool().total_bytes())
         return int(self._device.mem_info[0] - missing - self.total_bytes // 32)
 
     def compile(self, width: int | None) -> None:

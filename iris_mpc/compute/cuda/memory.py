@@ -37,6 +37,8 @@ class TableMemory:
 
     def allocate(self, unit_bytes: int, units: int) -> tuple[Block, int]:
         """A block of at least one and at most so many units, and how many it has. Raises MemoryError."""
+        if self._pool.used_bytes() + units * unit_bytes > self._device.total_bytes // 32:
+            self._device.claim_workspace()  # trials stay below this, so that many of them fit on one card
         room = self.device_room()
         if count := min(units, room // unit_bytes):
             try:

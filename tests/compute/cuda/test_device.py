@@ -56,9 +56,12 @@ def test_a_card_is_chosen_when_there_is_one(host_card):
     assert select_backend("cuda:1", None)[0].name == "cuda:1"
 
 
-@pytest.mark.parametrize("gib", [6, 16, 24, 40, 80, 141])
-def test_the_workspace_is_a_small_part_of_any_card(host_card, gib):
-    card, taken = host_card(total_bytes=gib << 30), []
-    card.cuda.alloc = taken.append
-    CudaBackend(0)
-    assert 0.05 < sum(taken) / card.total_bytes < 0.19
+def test_the_workspace_is_claimed_once_and_only_for_a_large_table(host_card):
+    card, claimed = host_card(total_bytes=1 << 28), []
+    card.cuda.alloc = claimed.append
+    table = CudaBackend(0).table(200, 1)
+    table.reserve(100)
+    assert not claimed
+    table.reserve(300)
+    table.reserve(600)
+    assert sum(claimed) == card.total_bytes * 3 / 16

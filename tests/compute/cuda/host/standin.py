@@ -101,7 +101,7 @@ class StandIn:
         return self.total_bytes - self.taken_bytes - self.tables.total_bytes()
 
     def get_default_memory_pool(self):
-        return self.workspace
+        return SimpleNamespace(total_bytes=self.workspace.total_bytes, free_all_blocks=lambda: None)
 
     def empty(self, shape, dtype):
         host = np.empty(shape, dtype)

@@ -3,20 +3,26 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, delete, select
+from sqlalchemy import Connection, bindparam, delete, select
 
-from iris_mpc.store.records import Failures, Head, Tombstone, current
+from iris_mpc.store.records import Failures, Head, Outcome, Tombstone, current
 from iris_mpc.store.rows import kind_of, select_facts
 from iris_mpc.store.schema import entries, facts
 
 _PAGE = 10_000
 
 
+class _Key(NamedTuple):
+    serial_id: int
+    version: int
+    batch: int
+
+
 def purge(connection: Connection, before: Head, head: Head) -> bool:
     """Brings a store that was purged up to `before` up to `head`. Returns whether any shares were deleted."""
-    news = select_facts(connection, facts.c.batch > before.batch, facts.c.kind.in_(map(kind_of, (Tombstone, Failures))))
+    news = select_facts(connection, facts.c.batch > before.batch, facts.c.kind != kind_of(Outcome))
     deleted = [fact.serial_id for fact in news if isinstance(fact, Tombstone)]
     for page in _pages(deleted):
         connection.execute(delete(entries).where(entries.c.serial_id.in_(page)))
@@ -24,9 +30,8 @@ def purge(connection: Connection, before: Head, head: Head) -> bool:
         older = (facts.c.kind == kind_of(Failures), facts.c.key == bindparam("k"), facts.c.batch < bindparam("b"))
         connection.execute(delete(facts).where(*older), newest)
 
-    hidden = [
-        row._asdict() for page in _pages(_suspects(connection, before, head)) for row in _hidden(connection, page, head)
-    ]
+    pages = _pages(_suspects(connection, before, head))
+    hidden = [key._asdict() for page in pages for key in _hidden(connection, page, head)]
     if hidden:
         connection.execute(delete(entries).where(*(key == bindparam(key.name) for key in entries.primary_key)), hidden)
     return bool(deleted or hidden)
@@ -42,11 +47,11 @@ def _suspects(connection: Connection, before: Head, head: Head) -> Sequence[int]
     return sorted(set(connection.scalars(replaced)))
 
 
-def _hidden(connection: Connection, serial_ids: Sequence[int], head: Head) -> Iterator[Row[Any]]:
+def _hidden(connection: Connection, serial_ids: Sequence[int], head: Head) -> Iterator[_Key]:
     query = select(*entries.primary_key).where(entries.c.serial_id.in_(serial_ids)).order_by(entries.c.serial_id)
-    for _, group in groupby(connection.execute(query), attrgetter("serial_id")):
-        rows = set(group)
-        yield from rows - {current(rows, view) for view in (head, *head.checkpoints)}
+    for _, group in groupby(map(_Key._make, connection.execute(query)), attrgetter("serial_id")):
+        keys = set(group)
+        yield from keys - {current(keys, view) for view in (head, *head.checkpoints)}
 
 
 def _pages(items: Sequence[int]) -> Iterator[Sequence[int]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec import Struct
 from msgspec.msgpack import Decoder
 from sqlalchemy import ColumnElement, Connection, Row, insert, select
 
@@ -12,7 +13,7 @@ from iris_mpc.store.records import Changes, Entry, Fact, Head, pack, unpack
 _HEAD, _FACT = Decoder(Head), Decoder[Fact](Fact)
 
 
-def kind_of(fact: type[Fact]) -> str:
+def kind_of(fact: type[Struct]) -> str:
     return str(fact.__struct_config__.tag)
 
 

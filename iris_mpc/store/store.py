@@ -115,9 +115,11 @@ class Store:
 
     def entries(self, serial_ids: Collection[int] = (), references: Collection[str] = ()) -> list[Entry]:
         """Every version of these people that has an intact component."""
-        wanted = [(entries.c.serial_id, list(serial_ids)), (entries.c.reference, [r.encode() for r in references])]
+        if not serial_ids and not references:
+            return []
+        wanted = entries.c.serial_id.in_(list(serial_ids)) | entries.c.reference.in_([r.encode() for r in references])
         with self._transaction() as connection:
-            return [e for column, keys in wanted if keys for e in select_entries(connection, column.in_(keys))]
+            return select_entries(connection, wanted)
 
     def facts(self, kind: type[F], keys: Collection[bytes]) -> list[F]:
         if not keys:

@@ -33,10 +33,10 @@ def find_candidates(context: Context, templates: Templates, pace: Pace) -> NDArr
         for row in rows[counts > limit]:
             tasks[row].refusal = f"the templates resemble more than {limit} entries (match.max_candidates)"
 
-    found = np.unique(np.concatenate(pairs))
+    found: NDArray[np.void] = np.unique(np.concatenate(pairs))
     runs = np.array([task.runs for task in tasks])
     itself = np.array([(task.target or 0) if task.job.kind == "update" else 0 for task in tasks])
-    return found[runs[found["row"]] & (found["other"] != itself[found["row"]])]
+    return found.compress(runs[found["row"]] & (found["other"] != itself[found["row"]]))
 
 
 def _named(context: Context, templates: Templates) -> Iterator[tuple[int, int, bool]]:

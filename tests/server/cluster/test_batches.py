@@ -54,7 +54,7 @@ def test_all_kinds_share_one_batch(cluster):
         Ask("verify", person(2, 1), 3),
         Ask("update", person(0, 2), 4),
     )
-    assert statuses(results) == ["duplicate", "deleted", "enrolled", "updated", "unique", "duplicate", "verified", "duplicate"]
+    assert " ".join(statuses(results)) == "duplicate deleted enrolled updated unique duplicate verified duplicate"
     assert results[5].matches[0].reference == "case-1"
     assert results[7].matched_serial_ids == [5]
     assert cluster.monitor().batches == before + 1

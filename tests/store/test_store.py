@@ -1,0 +1,117 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from iris_mpc.errors import ConfigError, StoreError
+from iris_mpc.store import schema
+from iris_mpc.store.records import Changes, Checkpoint, Entry, Failures, Head, Marks, Outcome, Rollback, Tombstone
+from iris_mpc.store.store import Store
+
+HEAD = Head(
+    batch=1,
+    db_len=2,
+    time=1_800_000_000,
+    digest=bytes(range(32)),
+    undone=((7, 8),),
+    timeline=3,
+    refresh_left=1,
+    checkpoints=(Checkpoint(batch=1, db_len=2, time=5, pinned=True),),
+)
+ENTRY = Entry(serial_id=1, version=1, batch=1, stamp=2**63 - 1, eyes=3, reference="fäll'\0--", own=b"own", prev=b"prev")
+FACTS = [Failures(b"f", 1, 1_800_000_000, 2), Outcome(b"o", 1, b"binding", b"answer"), Tombstone((2).to_bytes(8), 1)]
+CHANGES = Changes([HEAD], [ENTRY], FACTS)
+MARKS = Marks(settled=1, recovering=True, rollback=Rollback(1, b"digest", 3, 2, (2,)))
+
+
+def open_store(folder, url=None, **other):
+    return closing(Store(folder, url, **{"cluster_id": "c", "party": 0, "width": 200, "min_free_disk": 0, **other}))
+
+
+def fill(store):
+    with store.committing(CHANGES, 0):
+        pass
+    store.mark(settled=MARKS.settled, recovering=MARKS.recovering, rollback=MARKS.rollback)
+
+
+def assert_filled(store):
+    changes = store.changes(1, 1)
+    assert (changes.heads, changes.entries, set(changes.facts)) == ([HEAD], [ENTRY], set(FACTS))
+    assert (store.head(), store.marks(), store.entries(references=[ENTRY.reference])) == (HEAD, MARKS, [ENTRY])
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request):
+    return request.getfixturevalue("postgres")() if request.param == "postgres" else None
+
+
+def test_the_migrations_build_the_schema(tmp_path, url):
+    with open_store(tmp_path, url) as store, store.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_records_survive_reopening(tmp_path, url):
+    with open_store(tmp_path, url) as store:
+        fill(store)
+    with open_store(tmp_path, url) as store:
+        assert_filled(store)
+
+
+def test_format_1_opens_whole(tmp_path):
+    """The file is frozen. A later format adds one of its own."""
+    with closing(sqlite3.connect(tmp_path / "store.sqlite")) as connection:
+        connection.executescript(Path(__file__).with_name("format1.sql").read_text())
+    with open_store(tmp_path) as store:
+        assert_filled(store)
+
+
+def test_a_batch_is_written_whole_or_not_at_all(tmp_path, url):
+    with open_store(tmp_path, url) as store:
+        with pytest.raises(ZeroDivisionError), store.committing(CHANGES, 0):
+            raise ZeroDivisionError
+        assert store.changes(0, 9) == Changes()
+        fill(store)
+        store.undo_to(0)
+        assert (store.changes(0, 9), store.head(), store.marks().settled) == (Changes(), store.origin, 0)
+
+
+def test_an_error_does_not_quote_shares(tmp_path, url):
+    secret = Changes(entries=[ENTRY.holding(b"SECRET", b"SECRET")])
+    with open_store(tmp_path, url) as store:
+        fill(store)
+        with pytest.raises(StoreError, match=r"(?i)unique") as raised, store.committing(secret, 0):
+            pass
+    assert "SECRET" not in str(raised.value)
+    assert b"SECRET".hex() not in str(raised.value)
+
+
+@pytest.mark.parametrize("other", [{"cluster_id": "d"}, {"party": 1}, {"width": 256}])
+def test_another_party_s_database_is_refused(tmp_path, other):
+    with open_store(tmp_path):
+        pass
+    with pytest.raises(ConfigError, match=f"belongs to {next(iter(other))}"):
+        open_store(tmp_path, **other)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    with open_store(tmp_path) as store, store.engine.begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '99'")
+    with pytest.raises(ConfigError, match="newer iris-mpc"):
+        open_store(tmp_path)
+
+
+def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
+    (tmp_path / "store.sqlite").write_bytes(b"notes" * 1000)
+    with pytest.raises(StoreError, match="not a database"):
+        open_store(tmp_path)
+    assert (tmp_path / "store.sqlite").read_bytes() == b"notes" * 1000
+
+
+@pytest.mark.parametrize("url", ["hunter2", "mysql://user:hunter2@127.0.0.1/db", "sqlite://"])
+def test_an_unusable_url_is_refused_without_showing_it(tmp_path, url):
+    with pytest.raises(ConfigError, match="database_url") as raised:
+        open_store(tmp_path, url)
+    assert "hunter2" not in str(raised.value)

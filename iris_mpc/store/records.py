@@ -135,7 +135,6 @@ class Rollback(Struct, frozen=True):
     """An operator's decision to return to a checkpoint, with what that must not undo."""
 
     batch: int
-    digest: bytes
     timeline: int  # the one that it leaves
     db_len: int
     deleted: tuple[int, ...]

@@ -60,7 +60,7 @@ def decide(standings: Sequence[Standing]) -> Decision:
 def _rollbacks(standings: Sequence[Standing], head: Head) -> list[Rollback]:
     """A rollback is spent once the history has left the timeline on which it was asked for."""
     asked = [r if (r := s.marks.rollback) and r.timeline >= head.timeline else None for s in standings]
-    if len({r and (r.batch, r.digest) for r in asked}) > 1:
+    if len({r and r.batch for r in asked}) > 1:
         wishes = (f"party {i} has " + (f"rolled back to batch {r.batch}" if r else "not") for i, r in enumerate(asked))
         raise Impasse(f"a rollback needs all three parties to name the same batch: {', '.join(wishes)}")
     rollbacks = [rollback for rollback in asked if rollback]

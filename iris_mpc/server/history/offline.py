@@ -49,8 +49,8 @@ def plan_rollback(store: Store, batch: int) -> RollbackPlan:
     if batch == head.batch and marks.rollback and marks.rollback.batch != batch:
         return RollbackPlan(store, head, None)
     batches = [checkpoint.batch for checkpoint in head.checkpoints]
-    if batch not in batches or not (target := store.head(batch)):
+    if batch not in batches:
         choices = f"those with one are {', '.join(map(str, batches))}" if batches else "there is none yet"
         raise ConfigError(f"batch {batch} has no checkpoint in {store.folder.path}: {choices}")
     deleted = tuple(store.deleted_between(batch + 1, marks.settled))
-    return RollbackPlan(store, head, Rollback(batch, target.digest, head.timeline, head.db_len, deleted))
+    return RollbackPlan(store, head, Rollback(batch, head.timeline, head.db_len, deleted))

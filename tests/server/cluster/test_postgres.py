@@ -1,15 +1,13 @@
 """The same server code on PostgreSQL, beside a party on SQLite."""
 
-from contextlib import closing
-
 import pytest
 from sqlalchemy import create_engine, make_url
 
 from iris_mpc.errors import StoreError
-from iris_mpc.server.history.offline import mark_for_recovery, open_store, plan_rollback
+from iris_mpc.server.history.offline import mark_for_recovery, open_store
 from tests.server.cluster.model import enroll, found
 from tests.server.cluster.test_simulation import COMMIT_STEPS, Simulation
-from tests.server.cluster.threads import PARTIES, ThreadCluster
+from tests.server.cluster.threads import ThreadCluster
 
 
 @pytest.fixture
@@ -34,12 +32,7 @@ def test_crashes_refresh_recovery_and_rollback(cluster, postgres):
     mark_for_recovery(cluster.settings[0])
     simulation.finish()
 
-    cluster.stop()
-    for party in PARTIES:
-        with closing(open_store(cluster.settings[party])) as store:
-            plan_rollback(store, batch).apply()
-    simulation.model.roll_back(snapshot)
-    simulation.answered.clear()
+    simulation.roll_back(batch, snapshot)
     simulation.finish()
 
 

@@ -7,12 +7,13 @@ backups, as the design survives no more; any may crash, and any message may be l
 import itertools
 import random
 import re
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
 
 from iris_mpc.errors import IrisMpcError, LinkError
-from iris_mpc.server.history.offline import mark_for_recovery
+from iris_mpc.server.history.offline import mark_for_recovery, open_store, plan_rollback
 from tests.server.cluster import damage
 from tests.server.cluster.model import Ask, Model, comparable, person
 from tests.server.cluster.threads import PARTIES, Crash, ThreadCluster
@@ -55,7 +56,7 @@ class Simulation:
         self.model, self.faults = Model(cluster.settings[0].match), Faults()
         self.victim, self.backup, self.newcomers = self.rng.choice(PARTIES), None, itertools.count()
         self.who = {}  # the synthetic person behind each serial id
-        self.answered = []
+        self.answered, self.checkpoints = [], []
         cluster.hook = self.faults
 
     def submit(self, requests):
@@ -94,7 +95,9 @@ class Simulation:
             if kind in ("enroll", "import") or not alive:
                 requests.append(Ask("import" if kind == "import" else "enroll", person(number), reference=f"r{number}"))
             elif kind == "return":
-                requests.append(Ask("enroll", person(self.rng.choice([*self.who.values(), numbers[0]]), 1)))
+                requests.append(
+                    Ask("enroll", person(self.rng.choice([*self.who.values(), *filter(None, numbers[:-1]), number]), 1))
+                )
                 numbers[-1] = None
             else:
                 requests.append(Ask(kind, person(number), alive.pop()))
@@ -110,7 +113,9 @@ class Simulation:
 
     def disturb(self):
         rng, cluster = self.rng, self.cluster
-        match rng.choice(["crash", "crash", "crash", "lose", "row", "checkpoint", "backup", "order", "kill"]):
+        match rng.choice(
+            ["crash", "crash", "crash", "lose", "row", "checkpoint", "backup", "order", "kill", "rollback"]
+        ):
             case "crash":
                 for _ in range(rng.randint(1, 2)):
                     self.faults.plan(
@@ -135,6 +140,8 @@ class Simulation:
             case "order":
                 self.heal()
                 cluster.members[rng.choice(PARTIES)].party.command(rng.choice(["refresh", "checkpoint"]))
+            case "rollback" if self.checkpoints:
+                self.roll_back(*rng.choice(self.checkpoints))
             case "kill":
                 cluster.kill(*rng.choice(GROUPS))
 
@@ -142,10 +149,24 @@ class Simulation:
         """Waits until nothing is in flight: damage to the only two copies of an unsettled row would be two faults."""
         self.heal()
         try:
-            self.cluster.members[0].party.command("checkpoint").result(60)
+            batch = self.cluster.members[0].party.command("checkpoint").result(60)["batch"]
         except IrisMpcError:
             return False
+        self.checkpoints.append((batch, self.model.snapshot()))
         return not self.cluster.monitor().refresh_left
+
+    def roll_back(self, batch, snapshot):
+        planned, self.faults.planned = self.faults.planned, {}
+        self.cluster.kill()
+        self.heal()  # a damaged party is recovered first
+        self.cluster.kill()
+        for party in PARTIES:
+            with closing(open_store(self.cluster.settings[party])) as store:
+                plan_rollback(store, batch).apply()
+        self.faults.planned = planned
+        self.model.roll_back(snapshot)
+        self.answered.clear()
+        self.heal()
 
     def finish(self):
         """Without faults, and from the stores alone: everybody is found, and no write happens again."""
@@ -174,7 +195,9 @@ def test_random_faults(tmp_path, seed):
     with ThreadCluster(tmp_path / "cluster", **options) as cluster:
         simulation = Simulation(cluster, seed)
         rng = simulation.rng
-        for _ in range(7):
+        for turn in range(7):
+            if turn == 2:
+                simulation.quiet()
             simulation.write(
                 rng.choices(["enroll", "enroll", "import", "return", "update", "delete"], k=rng.randint(1, 4))
             )

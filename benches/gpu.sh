@@ -30,7 +30,8 @@ kernels=tests/compute/cuda
 # The tests would skip without a usable GPU, so that ends the run here.
 step usable 60 "$python" -c 'import sys; from iris_mpc.compute.cuda import unavailable; sys.exit(unavailable(0))' ||
     { cat "$results/usable.err" >&2; exit 2; }
-step machine 20 bash -c 'nvidia-smi && "$0" -c "import cupy, torch; cupy.show_config(); print(torch.__version__)"' "$python"
+step card 10 nvidia-smi
+step versions 20 "$python" -c 'import cupy, torch; cupy.show_config(); print("torch", torch.__version__)'
 
 step kernels 150 "${tests[@]}" $kernels
 step bench-200 45 "${bench[@]}" --width 200

@@ -1,6 +1,6 @@
 // Sixteen words in one thread's registers: as much as one ChaCha20 block pads.
 //
-// Block i of an array may be cut short by the array's end, and the array may start anywhere. A missing part reads as zero.
+// An array may start anywhere, and its end may cut block i short. The missing part reads as zero.
 #include "common.cuh"
 
 struct Block { u32 w[16]; };

@@ -17,10 +17,12 @@ KERNEL majority(const u32* a0, const u32* a1, const u32* b0, const u32* b1, cons
 enum Term { ABSENT, PLUS_ARRAY, PLUS_STREAM, MINUS_STREAM };
 
 // Adds one plane of a term. Subtraction adds the complement, with a first carry of one.
-INLINE void add_term(Block& sum, Block& carry, i64 term, const u32* array, const Stream& stream, i64 words, i64 plane, i64 i) {
+INLINE void add_term(Block& sum, Block& carry, i64 term, const u32* array, const Stream& stream, i64 words,
+                     i64 plane, i64 i) {
   if (term == ABSENT) return;
-  const Block b = term == PLUS_ARRAY ? load(array + plane * words, words, i)
-                                     : chacha(stream, plane * ((words + 15) / 16) + i) ^ filled(term == MINUS_STREAM ? ~0u : 0);
+  Block b;
+  if (term == PLUS_ARRAY) b = load(array + plane * words, words, i);
+  else b = chacha(stream, plane * ((words + 15) / 16) + i) ^ filled(term == MINUS_STREAM ? ~0u : 0);
   const Block next = ((sum ^ carry) & (b ^ carry)) ^ carry;
   sum = sum ^ b ^ carry, carry = next;
 }

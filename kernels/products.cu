@@ -16,7 +16,8 @@ KERNEL __launch_bounds__(32 * WARPS, 1)
 products(const u64* addresses, i64 tiles, i64 eye, const uint4* probes, i64 queries, i64 group, uint4* out) {
   const int lane = threadIdx.x & 31, g = lane >> 2, t = lane & 3, f2 = blockIdx.x;
   const int octets = (queries + 7) / 8, begin = blockIdx.y * group, count = min((int)group, octets - begin);
-  for (int i = threadIdx.x; i < count * OCTET; i += 32 * WARPS) shared[i] = probes[((i64)f2 * octets + begin) * OCTET + i];
+  for (int i = threadIdx.x; i < count * OCTET; i += 32 * WARPS)
+    shared[i] = probes[((i64)f2 * octets + begin) * OCTET + i];
   __syncthreads();
 
   const int start = blockIdx.z * WARPS + (threadIdx.x >> 5), stride = gridDim.z * WARPS, last = tiles - 1;

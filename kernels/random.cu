@@ -13,6 +13,7 @@ KERNEL residues(Stream stream, i64 blocks, i64 modulus, uint4* out) {
   if (i >= blocks) return;
   const Block x = chacha(stream, i);
   u32 r[8];
-  UNROLL for (int j = 0; j < 8; j++) r[j] = ((u64)x.w[2 * j + 1] * (u32)modulus + ((u64)x.w[2 * j] * (u32)modulus >> 32)) >> 32;
+  UNROLL for (int j = 0; j < 8; j++)
+    r[j] = ((u64)x.w[2 * j + 1] * (u32)modulus + ((u64)x.w[2 * j] * (u32)modulus >> 32)) >> 32;
   out[i] = make_uint4(r[0] | r[1] << 16, r[2] | r[3] << 16, r[4] | r[5] << 16, r[6] | r[7] << 16);
 }

@@ -21,7 +21,7 @@ struct Shared {                       // the odd lengths keep lanes on different
 static_assert(sizeof(Shared) == 2048 * STEPS + 42336, "the launcher gives this size");
 
 INLINE void transform(const uint4* in, u32 unit, const Shared& held, int lane, int (&c)[4][4][4]) {
-  const uint4* from = in + (unit * (WIDTH / 2) * 8 + (lane & 3) * 8 + (lane >> 2));  // a 64-bit sum here spills registers
+  const uint4* from = in + (unit * (WIDTH / 2) * 8 + (lane & 3) * 8 + (lane >> 2));  // in 64 bits it spills
   UNROLL for (int i = 0; i < 64; i++) c[i / 16][i / 4 % 4][i % 4] = BIAS;
   UNROLL for (int s = 0; s < STEPS; s++) {
     const uint4 u = __ldcs(from + s * 64);
@@ -71,8 +71,8 @@ INLINE u32 plane(const u32 (&top)[8], const u32 (&next)[8], int k, int t) {
 // inverse: [STEPS][4][32] fragments, with zeros for the last shift and past the last frequency.
 // planes:  [BITS][SHIFTS][words]. Word i takes its dither from blocks 16i to 16i + 15 of each stream.
 KERNEL __launch_bounds__(32 * WARPS, 2)
-scores(const uint4* in, i64 queries, i64 tiles, const uint4* inverse, Stream plus, Stream minus, i64 offset, u32* planes,
-       i64 words, i64 first, i64 pitch) {
+scores(const uint4* in, i64 queries, i64 tiles, const uint4* inverse, Stream plus, Stream minus, i64 offset,
+       u32* planes, i64 words, i64 first, i64 pitch) {
   Shared& held = *(Shared*)shared;
   for (int i = threadIdx.x; i < STEPS * 128; i += 32 * WARPS) held.inverse[i / 128][i / 32 % 4][i % 32] = inverse[i];
   if (threadIdx.x == 0) held.streams[0] = plus, held.streams[1] = minus;

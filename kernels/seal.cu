@@ -19,7 +19,8 @@ static_assert(sizeof(Shared) == 276, "the launcher gives this size");
 INLINE void start(Shared& held, const Stream& stream, int doublings) {
   if (threadIdx.x == 0) {
     const Block key = chacha(stream, 0);
-    Poly x = held.r = poly(key.w[0] & 0x0fffffff, key.w[1] & 0x0ffffffc, key.w[2] & 0x0ffffffc, key.w[3] & 0x0ffffffc, 0);
+    const u32 clamp = 0x0ffffffc;
+    Poly x = held.r = poly(key.w[0] & (clamp | 3), key.w[1] & clamp, key.w[2] & clamp, key.w[3] & clamp, 0);
     UNROLL for (int j = 0; j < 4; j++) held.s[j] = key.w[4 + j];
     _Pragma("unroll 1") for (int k = -doublings; k <= THREAD_BITS; k++) {
       if (k >= 0) held.squares[k] = x;

@@ -88,7 +88,7 @@ class Device:
             self._idle.append(stream)
 
     def claim_workspace(self) -> None:
-        """Once, fills each stream's pool ahead of need, so that other processes on this card cannot take that memory."""
+        """Once, fills each stream's pool ahead of need, so that other processes on this card cannot take it."""
         cp, streams, self._unclaimed = self.use(), self._unclaimed, []
         if streams:
             cp.get_default_memory_pool().free_all_blocks()

@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import tempfile
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +19,7 @@ INSTRUMENT = (
     "--param=asan-stack=0",
     "--param=asan-globals=0",
 )
+_BUILDING = threading.Lock()  # parties are threads, and must share one runtime
 
 
 class KernelError(Exception):
@@ -46,8 +48,13 @@ def _runtime():
     return path, launch
 
 
-@cache
 def compiled(source, options=()):
+    with _BUILDING:
+        return _compiled(source, options)
+
+
+@cache
+def _compiled(source, options):
     exports = "".join(f"EXPORT({name})\n" for name in kernel_names(source))
     text = f'#include "cuda.h"\n{source}\n{exports}'
     return ctypes.PyDLL(_build(text, "-O1", *INSTRUMENT, *options, libraries=[_runtime()[0]]))

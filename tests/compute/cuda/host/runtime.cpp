@@ -1,7 +1,7 @@
 // Runs a kernel on the host: blocks one after another, and a block's threads as fibers that switch at barriers.
 //
 // Kernels are compiled with the sanitizers' instrumentation, and the handlers at the end of this file take its place.
-// A warp runs as far ahead of the others as it may, in an order that alternates, so a missing barrier spoils the result.
+// A warp runs as far ahead of the others as it may, in an order that alternates, so a missing barrier shows.
 #include <setjmp.h>
 #include <stdint.h>
 #include <stdio.h>

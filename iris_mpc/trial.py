@@ -74,6 +74,7 @@ def _init_party(directory: Path, party: int, ports: Ports, shards: int, token_ha
     listen = [f"127.0.0.1:{port}" for port in (ports.api, ports.peer, ports.monitor)]
     file = directory / f"{name}.toml"
     files.write(file, provision.party_file(keys, f"data/{name}", listen, party))
+    files.edit_toml(file, {"coordinator_listen": f"127.0.0.1:{ports.coordinator}"})
     files.edit_toml(file, {"clients": {"trial": {"token_sha256": [token_hash], "rights": list(get_args(Right))}}})
     return provision.new_identity(
         directory / f"{keys}.key",

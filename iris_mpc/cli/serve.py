@@ -1,5 +1,6 @@
 """Running one party."""
 
+import os
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +23,9 @@ def serve(
     batch_size: Annotated[int | None, typer.Option(help="The most requests in a batch.")] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
     log_level: Annotated[str | None, typer.Option(help="debug, info, warning or error.")] = None,
+    shard: Annotated[
+        int | None, typer.Option(help="Run only this shard, as torchrun's RANK does. Shard 0 has the API.")
+    ] = None,
     stop_with_stdin: Annotated[bool, typer.Option("--stop-with-stdin", hidden=True)] = False,
 ) -> None:
     """Run one party. SIGHUP reloads its settings; SIGTERM finishes the batch and exits."""
@@ -29,10 +33,20 @@ def serve(
     for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: early.append(number))
 
-    from iris_mpc.server.serve import serve
     from iris_mpc.server.settings import load_settings
+    from iris_mpc.server.shards.place import find_place
 
-    serve(load_settings(config, batch_size=batch_size, device=device, log_level=log_level), early, stop_with_stdin)
+    settings = load_settings(config, batch_size=batch_size, device=device, log_level=log_level)
+    place = find_place(settings, shard, os.environ)
+    if place.number:
+        from iris_mpc.server.shards.process import serve_shard
+
+        serve_shard(settings, place, early, stop_with_stdin)
+        return
+
+    from iris_mpc.server.serve import serve
+
+    serve(settings, early, stop_with_stdin, place=place)
 
 
 @app.command(rich_help_panel=PANEL)

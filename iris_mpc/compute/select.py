@@ -6,8 +6,11 @@ from iris_mpc.compute.backend import Backend
 from iris_mpc.errors import ConfigError
 
 
-def select_backend(device: str, gpu_memory_limit: int | None = None) -> tuple[Backend, str]:
-    """The backend for "auto", "cpu", "cuda" or "cuda:N", and a line that says which it is and why."""
+def select_backend(device: str, gpu_memory_limit: int | None = None, turn: int = 0) -> tuple[Backend, str]:
+    """The backend for "auto", "cpu", "cuda" or "cuda:N", and a line that says which it is and why.
+
+    Without an N, the processes of one host take its cards in turn.
+    """
     if device == "cpu":
         return _cpu("as configured")
     named = re.fullmatch(r"auto|cuda(?::([0-9]{1,4}))?", device)
@@ -16,7 +19,7 @@ def select_backend(device: str, gpu_memory_limit: int | None = None) -> tuple[Ba
 
     from iris_mpc.compute import cuda
 
-    index = int(named[1] or 0)
+    index = int(named[1]) if named[1] else turn and turn % max(1, cuda.card_count())
     if obstacle := cuda.unavailable(index):
         if device == "auto":
             return _cpu(f"because {obstacle}")

@@ -85,6 +85,11 @@ class Rendezvous:
                     return self._begin(transport)
         raise LinkError("this party is shutting down")
 
+    @property
+    def failure(self) -> str | None:
+        """Why the last epoch ended, if it has."""
+        return self._epoch.failure if self._epoch else None
+
     def close(self) -> None:
         """Ends the meeting or the epoch, and frees the port."""
         self._closed.set()

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Collection
 from concurrent.futures import Future
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,14 @@ from iris_mpc.errors import UnreachableError
 from iris_mpc.server.certificate import credentials
 from iris_mpc.server.health import Health
 from iris_mpc.server.settings import Settings
+from iris_mpc.server.shards.local import LocalShards
+from iris_mpc.server.shards.place import Place
 
 if TYPE_CHECKING:
     from iris_mpc.compute.backend import Backend
     from iris_mpc.net.meeting import Rendezvous
     from iris_mpc.server.party import Party
+    from iris_mpc.store.records import Outcome
 
 log = structlog.get_logger()
 
@@ -36,8 +40,8 @@ def departures(settings: Settings) -> list[str]:
 class Engine:
     """The slow parts of starting, imports included, happen in the thread, while the ports answer already."""
 
-    def __init__(self, health: Health) -> None:
-        self._health = health
+    def __init__(self, health: Health, place: Place) -> None:
+        self._health, self._place = health, place
         self._party: Party | None = None
         self.ended: Future[None] = Future()  # with the exception that ended the loop, if one did
 
@@ -61,13 +65,21 @@ class Engine:
             self._party.abandon()
 
     async def command(self, name: str, argument: int | None) -> dict[str, Any]:
+        return await asyncio.shield(asyncio.wrap_future(self._running().command(name, argument)))
+
+    def recall(self, keys: Collection[bytes]) -> "dict[bytes, Outcome]":
+        return self._running().recall(keys)
+
+    def _running(self) -> "Party":
         if self._party is None or self._health.stopping:
             raise UnreachableError(f"the party is not ready: {self._health.not_ready()}")
-        return await asyncio.shield(asyncio.wrap_future(self._party.command(name, argument)))
+        return self._party
 
     def _main(self) -> None:
+        settings = self._health.settings()
         try:
-            self._run()
+            with LocalShards(settings, range(1, settings.cluster.shards if self._place.starts_others else 1)):
+                self._run()
         except BaseException as error:
             self.ended.set_exception(error)
         else:
@@ -87,7 +99,7 @@ class Engine:
         from iris_mpc.compute.select import select_backend
 
         settings = self._health.settings()
-        backend, self._health.device = select_backend(settings.device, settings.gpu_memory_limit)
+        backend, self._health.device = select_backend(settings.device, settings.gpu_memory_limit, self._place.turn)
         log.info("device chosen", device=self._health.device)
         return backend
 

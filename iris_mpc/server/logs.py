@@ -15,9 +15,10 @@ _SECRETS = (
 )
 
 
-def configure(level: str) -> None:
+def configure(level: str, **fields: object) -> None:
     """Sends everything through one handler. Libraries log only warnings: below that, some print whole messages."""
     common: list[Processor] = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("iso")]
+    common.append(lambda _logger, _method, event: {**event, **fields})
     structlog.configure(
         [structlog.stdlib.filter_by_level, *common, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         logger_factory=lambda *_: logging.getLogger("iris_mpc"),

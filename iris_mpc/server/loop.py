@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -19,7 +20,7 @@ from iris_mpc.server.batch.suspects import Strikes
 from iris_mpc.server.context import Context
 from iris_mpc.server.history.commit import Draft, commit, settle
 from iris_mpc.server.inbox import Inbox
-from iris_mpc.server.job import Answer, Job
+from iris_mpc.server.job import Answer, DroppedError, Job
 from iris_mpc.server.orders import Orders, draft_for
 from iris_mpc.server.settings import Settings
 from iris_mpc.server.shards.schedule import Schedule
@@ -49,12 +50,12 @@ class Loop:
     def __init__(self, context: Context, desk: Desk) -> None:
         self._context, self._desk, self._monitor = context, desk, context.monitor
         self._looked_up: set[str] = set()
-        self._bytes_sent = dict.fromkeys(context.link.peers, 0)
+        self._bytes_sent = Counter[tuple[int, int]]()
         self._refresh_turn = False
         self._pause_s = _FIRST_PAUSE_S
 
     def run(self) -> None:
-        """Returns when this party stops. Any failure ends the epoch."""
+        """Returns when this party or one of its shards stops. Any failure ends the epoch."""
         jobs, agreement = self._sync(self._context.head)
         while not agreement.stopping:
             start = time.perf_counter()
@@ -147,11 +148,13 @@ class Loop:
         shards = context.shards.status()
         self._desk.schedule.observe(shards)
         buffers = context.link.gather(sync_state.serialize(self._state(head, shards, list(queued), deleted)))
-        agreement = agree([sync_state.deserialize(buffer) for buffer in buffers])
+        states = [sync_state.deserialize(buffer) for buffer in buffers]
+        agreement = agree(states)
+        inbox.held = [state.request_ids for state in states]
 
         alone = queued.keys() - agreement.common
         dropped = [job for key, job in queued.items() if key in alone and key in agreement.deleted]
-        inbox.withdraw(dropped, "another party has dropped the request", for_good=False)
+        inbox.withdraw(dropped, "another party has dropped the request", for_good=False, error=DroppedError)
         inbox.expire({*agreement.common, *(running or ())}, settings.request_timeout)
         self._desk.orders.reply(context.head, agreement.checkpointed, shards.written.error)
         self._monitor.batch_size, self._monitor.checkpoint_interval = (
@@ -163,7 +166,7 @@ class Loop:
         return [queued[key] for key in agreement.common], agreement
 
     def _state(self, head: Head, shards: ShardStatus, queued: list[str], deleted: list[str]) -> SyncState:
-        desk, settings, backend = self._desk, self._desk.settings(), self._context.session.backend
+        desk, settings = self._desk, self._desk.settings()
         ticket = desk.orders.next()
         self._context.store.folder.min_free_bytes = settings.min_free_disk
         return SyncState(
@@ -171,13 +174,13 @@ class Loop:
             digest=head.digest,
             db_len=head.db_len,
             batch_size=settings.batch_size,
-            chunk_pairs=backend.chunk_pairs,
-            lanes=backend.lanes,
+            chunk_pairs=shards.pace.chunk_pairs,
+            lanes=shards.pace.lanes,
             checkpoint_interval=min(desk.schedule.wanted_interval(settings.checkpoint), sync_state.MAX_INTEGER),
             checkpointed=shards.written.batch,
             free_slots=max(0, shards.capacity - head.db_len),
             disk_full=self._context.store.is_full(),
-            stopping=desk.stopping.is_set(),
+            stopping=desk.stopping.is_set() or shards.stopping,
             clock=int(time.time()),
             order=ticket.order if ticket else Order.NONE,
             order_batch=ticket.batch if ticket else 0,
@@ -202,9 +205,11 @@ class Loop:
         self._monitor.resident_share = share
 
     def _report(self) -> None:
-        monitor, head, sent = self._monitor, self._context.head, dict(self._context.link.bytes_sent)
+        monitor, head, sent = self._monitor, self._context.head, self._context.shards.bytes_sent()
         monitor.db_len, monitor.batch, monitor.timeline = head.db_len, head.batch, head.timeline
         monitor.refresh_left, monitor.not_ready = head.refresh_left, None
-        monitor.bytes_sent.update({peer: sent[peer] - self._bytes_sent[peer] for peer in sent})
+        for (shard, peer), count in (sent - self._bytes_sent).items():
+            monitor.bytes_sent[peer] += count
+            monitor.shard_bytes_sent[shard] += count
         self._bytes_sent = sent
         monitor.beat()

@@ -32,7 +32,9 @@ class Monitor:
     repaired_rows: int = 0
     converted_rows: int = 0
     results: Counter[tuple[str, str]] = field(default_factory=Counter)  # by kind and status
+    intake_events: Counter[str] = field(default_factory=Counter)  # of intakes other than HTTP, by name
     bytes_sent: Counter[int] = field(default_factory=Counter)  # by peer
+    shard_bytes_sent: Counter[int] = field(default_factory=Counter)  # the same bytes, by shard
     stage_seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def beat(self) -> None:

@@ -1,18 +1,18 @@
 """One party, from epoch to epoch: it meets the other two, serves until something fails, and meets them again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from typing import Any
 
 import structlog
 
 from iris_mpc.compute.backend import Backend
-from iris_mpc.errors import IrisMpcError
+from iris_mpc.errors import IrisMpcError, LinkError
 from iris_mpc.mpc.session import Session
 from iris_mpc.net.link import Epoch, Link
 from iris_mpc.server.context import Context
 from iris_mpc.server.history.decide import Impasse
-from iris_mpc.server.history.offline import open_store
+from iris_mpc.server.history.offline import intact_head, open_store
 from iris_mpc.server.history.rejoin import rejoin
 from iris_mpc.server.inbox import Inbox
 from iris_mpc.server.loop import HEARTBEAT_S, Desk, Loop
@@ -20,9 +20,10 @@ from iris_mpc.server.monitor import Monitor
 from iris_mpc.server.people.audit import audit
 from iris_mpc.server.settings import Settings
 from iris_mpc.server.shards.group import ShardGroup
+from iris_mpc.server.shards.home import open_shard, sweep
+from iris_mpc.server.shards.roster import Roster
 from iris_mpc.server.shards.schedule import Schedule
-from iris_mpc.server.shards.shard import Shard
-from iris_mpc.store.spectra_files import SpectraFiles
+from iris_mpc.store.records import Outcome
 
 log = structlog.get_logger()
 
@@ -44,16 +45,8 @@ class Party:
         first = settings()
         self._backend, self._meet, self._monitor = backend, meet, monitor
         self.store = open_store(first)
-        files = SpectraFiles(
-            first.data_dir / "checkpoints",
-            owner=f"{first.cluster.id} {first.party}",
-            width=first.cluster.width,
-            eyes=first.screen.eyes,
-            shard=0,
-            shards=1,
-        )
-        shard = Shard(backend, files, first.cluster.width, first.screen.eyes, self.store.folder.has_room)
-        self.shards = ShardGroup(backend, [shard], first.screen.eyes)
+        own = open_shard(first, 0, backend, self.store.folder)
+        self.shards = ShardGroup(backend, own, Roster(settings, monitor.advance))
         self._desk = Desk(settings, inbox, Schedule(self.shards))
         self._link: Link | None = None
         self._abandoned = False
@@ -65,7 +58,8 @@ class Party:
         try:
             with self._backend.lane():
                 self._monitor.not_ready = "reading the checkpoint"
-                log.info("read the checkpoint", people=self.shards.load(self._monitor.advance))
+                with self._monitor.stage("load"):
+                    log.info("read the checkpoint", people=self.shards.load(self._monitor.advance))
                 while not self._desk.stopping.is_set():
                     self._try_epoch()
             finished = not self._abandoned
@@ -85,6 +79,7 @@ class Party:
         """Gives the batch up now. The three sort out at their next meeting whether it counts."""
         self._abandoned = True
         self.stop()
+        self.shards.abandon()
         if self._link:
             self._link.close()
 
@@ -102,6 +97,11 @@ class Party:
             self._desk.orders.fail_all(reason)
         self._desk.inbox.wake()
         return reply
+
+    def recall(self, keys: Collection[bytes]) -> dict[bytes, Outcome]:
+        """The stored outcomes of these requests, to any thread. Those of the last batch may not be settled yet."""
+        head = intact_head(self.store)
+        return {outcome.key: outcome for outcome in self.store.facts(Outcome, keys) if head.includes(outcome.batch)}
 
     def _try_epoch(self) -> None:
         batches = self._monitor.batches
@@ -136,11 +136,14 @@ class Party:
                 self.store.origin,
             )
             rejoin(context)
-            monitor.not_ready = "checking the database against the peers'"
-            audit(context)
-            self._desk.schedule.start(context.head.batch)
-            log.info("ready", batch=context.head.batch, db_len=context.head.db_len, transport=epoch.transport)
-            Loop(context, self._desk).run()
+            with self.shards.joined(epoch, self._await_shards):
+                sweep(settings)
+                monitor.not_ready = "checking the database against the peers'"
+                with monitor.stage("load"):
+                    audit(context)
+                self._desk.schedule.start(context.head.batch)
+                log.info("ready", batch=context.head.batch, db_len=context.head.db_len, transport=epoch.transport)
+                Loop(context, self._desk).run()
         except Impasse as impasse:
             while not self._desk.stopping.is_set():  # only a party's restart can change anything
                 self._pause(str(impasse))
@@ -149,6 +152,11 @@ class Party:
         finally:
             self._link = None
             epoch.link.close()
+
+    def _await_shards(self, reason: str) -> None:
+        if self._desk.stopping.is_set():
+            raise LinkError("the party is stopping")
+        self._pause(reason)
 
     def _pause(self, reason: str) -> None:
         """Reports why the party is not ready, and sends waiting requests back to be tried again."""

@@ -48,7 +48,7 @@ class LiveSettings:
         old = self._settings
         try:
             wanted = load_settings(old.origin.file, **old.origin.flags)
-            new = _apply(old, wanted)
+            new = apply_live(old, wanted)
             certificate = Certificate.load(new)
         except ConfigError as error:
             log.error("reload refused; the old settings stay", reason=str(error))
@@ -67,7 +67,8 @@ class LiveSettings:
         return report
 
 
-def _apply(old: Settings, wanted: Settings) -> Settings:
+def apply_live(old: Settings, wanted: Settings) -> Settings:
+    """The old settings, with the wanted values of those that can change while running."""
     sources = {name: source for name, source in old.origin.sources.items() if not is_live(name)}
     sources |= {name: source for name, source in wanted.origin.sources.items() if is_live(name)}
     same = all(getattr(old.cluster, name) == getattr(wanted.cluster, name) for name in _FIXED_IN_CLUSTER)

@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-import resource
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
@@ -20,22 +19,28 @@ from iris_mpc.server.http.app import Api
 from iris_mpc.server.http.listener import Listener, bind
 from iris_mpc.server.http.metrics import PartyCollector
 from iris_mpc.server.inbox import Inbox
+from iris_mpc.server.intakes import ExtraIntake, Host
 from iris_mpc.server.monitor import Monitor
+from iris_mpc.server.process import ABANDON_S, prepare_process
 from iris_mpc.server.reload import LiveSettings
 from iris_mpc.server.settings import Settings
+from iris_mpc.server.shards.place import WHOLE_PARTY, Place
 
 log = structlog.get_logger()
 
 SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
-ABANDON_S = 2  # for the loop to notice; past that the process ends as in a crash, which loses nothing either
 
 
-def serve(settings: Settings, early_signals: list[int], stop_with_stdin: bool = False) -> None:
+def serve(
+    settings: Settings,
+    early_signals: list[int],
+    stop_with_stdin: bool = False,
+    intakes: Sequence[ExtraIntake] = (),
+    place: Place = WHOLE_PARTY,
+) -> None:
     """Runs until SIGTERM or SIGINT. `early_signals` collects those that arrive before the handlers are in place."""
-    os.umask(0o077)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold shares and keys
-    logs.configure(settings.log_level)
-    service = Service(settings)
+    prepare_process(settings)
+    service = Service(settings, intakes, place)
     try:
         asyncio.run(service.run(early_signals, stop_with_stdin))
     except IrisMpcError as error:
@@ -49,11 +54,12 @@ def serve(settings: Settings, early_signals: list[int], stop_with_stdin: bool = 
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, intakes: Sequence[ExtraIntake] = (), place: Place = WHOLE_PARTY) -> None:
         self.live = LiveSettings(settings)
         self.health = Health(self.live, Inbox(), Monitor())
-        self.engine = Engine(self.health)
+        self.engine = Engine(self.health, place)
         self.api = Api(self.health, self.engine.command)
+        self._host, self._intakes = Host(self.health, self.engine.recall), intakes
         self.live.watchers += [self.api.intake.update, lambda new: logs.set_level(new.log_level)]
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
@@ -82,6 +88,8 @@ class Service:
         monitor = Listener(monitoring.monitoring_app(collector), limit=monitoring.MAX_CONNECTIONS)
         async with AsyncExitStack() as stack:
             commands = stack.enter_context(control.claim(settings.data_dir))
+            for intake in self._intakes:
+                await stack.enter_async_context(intake(self._host))
             await stack.enter_async_context(control.serving(commands, self._command))
             for listener, setting in ((monitor, "monitor_listen"), (api, "api_listen")):
                 port = stack.enter_context(bind(setting, getattr(settings, setting)))
@@ -95,12 +103,14 @@ class Service:
             )
             yield
 
-    async def _command(self, name: str, argument: int | None) -> dict[str, Any]:
-        if name == "reload":
+    async def _command(self, call: control.Call) -> dict[str, Any]:
+        if call.command in self._host.commands:
+            return await self._host.commands[call.command](call)
+        if call.command == "reload":
             return dict(self.live.reload())
-        if name == "health":
+        if call.command == "health":
             return {"not_ready": self.health.not_ready(), "device": self.health.device}
-        return await self.engine.command(name, argument)
+        return await self.engine.command(call.command, call.argument)
 
     async def _wind_down(self, ended: asyncio.Future[None]) -> None:
         self.engine.stop()

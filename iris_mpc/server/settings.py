@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -73,6 +73,41 @@ class CheckpointSettings(Section):
     """The share of time that batches may stall for checkpoints when the interval is "auto"."""
 
 
+MessageType = Literal[
+    "uniqueness", "reauth", "reset_check", "recovery_check", "reset_update", "recovery_update", "identity_deletion"
+]
+
+
+class SqsSettings(Section):
+    queue_url: str | None = Field(default=None, pattern=r"^https?://\S+\.fifo$")
+    """This party's FIFO queue of worldcoin/iris-mpc requests. Setting it turns the SQS intake on."""
+    results_topic_arn: str | None = Field(default=None, pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]+:\S+\.fifo$")
+    """The FIFO topic for results."""
+    shares_bucket: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]+$")
+    """The S3 bucket with the sealed shares."""
+    environment: str | None = Field(default=None, pattern=r"^[A-Za-z0-9/_+=.@-]+$")
+    """The private key is the secret ENVIRONMENT/iris-mpc/ecdh-private-key-PARTY in Secrets Manager."""
+    region: str | None = None
+    """The region of the queue, the bucket and the secret. By default, that of the topic."""
+    endpoint_url: str | None = None
+    """Replaces AWS's endpoints, as for an emulator."""
+    message_types: tuple[MessageType, ...] = get_args(MessageType)
+    """The kinds of request to run. One that any party leaves out gets an error result."""
+    start_empty: bool = False
+    """Take requests while the database is empty. Otherwise they wait in the queue for `iris-mpc migrate`."""
+    visibility_timeout: Count = Field(default=30, le=3600)
+    """Seconds until the messages that a crashed party held are delivered again. A running party extends it."""
+    share_timeout: Seconds = 300
+    """Seconds for which a failing S3 or Secrets Manager is tried again, before the request gets an error result."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        needed = ("queue_url", "results_topic_arn", "shares_bucket", "environment")
+        if 0 < len(missing := [name for name in needed if getattr(self, name) is None]) < len(needed):
+            raise ValueError(f"the SQS intake also needs {', '.join(missing)}")
+        return self
+
+
 @dataclass(frozen=True)
 class Origin:
     """What the settings were loaded from."""
@@ -114,6 +149,8 @@ class Settings(BaseSettings):
     """Where the HTTPS API listens."""
     peer_listen: Address = "127.0.0.1:9443"
     """Where the party listens for its peers. Further shards take the ports that follow."""
+    coordinator_listen: Address = "127.0.0.1:9442"
+    """Where the party listens for its own shards, if it has more than one."""
     monitor_listen: Address = "127.0.0.1:9464"
     """Where /livez, /readyz and /metrics listen, in plain HTTP and without authentication."""
     transport: Literal["auto", "tls", "gloo", "nccl"] = "auto"
@@ -124,7 +161,7 @@ class Settings(BaseSettings):
     batch_wait_ms: float = Field(default=5, ge=0, le=5000)
     """How long a part-filled batch waits for more requests."""
     device: Annotated[str, AfterValidator(_device_name)] = "auto"
-    """One of "auto", "cpu", "cuda" and "cuda:N"."""
+    """One of "auto", "cpu", "cuda" and "cuda:N". A host's shards take its cards in turn, or all share card N."""
     gpu_memory_limit: ByteSize | None = None
     """The most GPU memory to use, such as "40GiB". The rest of the database streams from host memory."""
 
@@ -140,6 +177,7 @@ class Settings(BaseSettings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     match: MatchSettings = MatchSettings()
     screen: ScreenSettings = ScreenSettings()
+    sqs: SqsSettings = SqsSettings()
     clients: dict[ClientName, ClientSettings] = {}
 
     _origin: Origin = PrivateAttr()

@@ -43,6 +43,16 @@ def unavailable(index: int) -> str | None:
     return None
 
 
+def card_count() -> int:
+    """0 if CUDA does not work, and then `unavailable` says why."""
+    try:
+        import cupy
+
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except Exception:
+        return 0
+
+
 def _summary(error: Exception) -> str:
     return " ".join(str(error).split())[:300] or type(error).__name__
 

@@ -68,7 +68,9 @@ class PartyCollector(Collector):
         results.update({(kind, "rejected"): count for kind, count in self.api.intake.rejected.items()})
         yield _labelled("results", "Requests answered", ["kind", "status"], results)
         yield _labelled("sent_bytes", "Bytes sent to each peer", ["peer"], monitor.bytes_sent)
+        yield _labelled("shard_sent_bytes", "Bytes sent by each shard", ["shard"], monitor.shard_bytes_sent)
         yield _labelled("stage_seconds", "Time in each stage of a batch", ["stage"], monitor.stage_seconds)
+        yield _labelled("intake_events", "What the SQS intake has met", ["event"], monitor.intake_events)
         yield _labelled("http_refusals", "HTTP requests turned away", ["code"], self.api.refusals)
 
 

@@ -1,30 +1,73 @@
 """A party's shards as one database of serial ids. Serial id n is in slot (n - 1) // S of shard (n - 1) % S."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from iris_mpc.compute.backend import Array, Backend
+from iris_mpc.errors import LinkError
 from iris_mpc.match.screen import Flags, Pace, Queries
 from iris_mpc.mpc.session import Session
+from iris_mpc.net.link import Epoch
+from iris_mpc.server.shards.muster import muster
+from iris_mpc.server.shards.remote import RemoteShard
+from iris_mpc.server.shards.roster import Roster
 from iris_mpc.server.shards.shard import Shard, ShardStatus
+from iris_mpc.server.shards.team import Team
 from iris_mpc.server.shards.writer import Written
 from iris_mpc.store.records import Entry
 from iris_mpc.store.spectra_files import TAG
 
 T = TypeVar("T")
+AnyShard: TypeAlias = Shard | RemoteShard
 
 
 class ShardGroup:
-    def __init__(self, backend: Backend, shards: Sequence[Shard], eyes: int) -> None:
-        self._backend, self._shards, self.eyes = backend, shards, eyes
-        self._others = ThreadPoolExecutor(len(shards), "shard")
+    """Shard 0 is in this process. The others can be reached only inside `joined`."""
+
+    def __init__(self, backend: Backend, own: Shard, roster: Roster) -> None:
+        self._backend, self._own, self._roster, self.eyes = backend, own, roster, own.eyes
+        self._shards: list[AnyShard] = [own]
+        self._team: Team | None = None
+        self._threads = ThreadPoolExecutor(roster.count, "shard")
 
     def load(self, advance: Callable[[], None]) -> int:
-        return sum(self._each(lambda _, shard: shard.load(advance)))
+        """Reads shard 0's checkpoint. The others read theirs as they start."""
+        return self._own.load(advance)
+
+    @contextmanager
+    def joined(self, epoch: Epoch, waiting: Callable[[str], None]) -> Iterator[None]:
+        """Enters once every shard of the three parties is in this epoch, and until then tells `waiting` why not.
+
+        Losing a shard closes the epoch's link. On the way out, the epoch ends for all the shards.
+        """
+        muster(epoch.link, self._roster.obstacle, waiting)
+        team = self._team = Team(epoch, self._roster.shards())
+        self._shards = [self._own, *team.others]
+        try:
+            team.join()
+            muster(epoch.link, team.obstacle, waiting)
+            yield
+            if stopped := [shard.channel.name for shard in team.others if shard.report.status.stopping]:
+                raise LinkError(f"{stopped[0]} has stopped")
+        except LinkError as error:
+            raise LinkError(team.loss or str(error)) from None
+        finally:
+            team.end()
+
+    def abandon(self) -> None:
+        """Ends the epoch now, from any thread."""
+        if team := self._team:
+            team.end()
+
+    def bytes_sent(self) -> Counter[tuple[int, int]]:
+        """In this epoch, by shard and peer."""
+        return self._team.bytes_sent() if self._team else Counter()
 
     def tags(self, db_len: int) -> NDArray[np.void]:
         """By serial id less one: at least `db_len`, and more if a checkpoint held more."""
@@ -40,10 +83,11 @@ class ShardGroup:
     def put(self, entries: Sequence[Entry], conversion: int, spectra: Array) -> None:
         slots, homes = self._place([entry.serial_id for entry in entries])
         tags = np.array([(entry.stamp, conversion, entry.eyes) for entry in entries], TAG)
+        on_host = self._for_others(spectra)
 
-        def put(number: int, shard: Shard) -> None:
+        def put(number: int, shard: AnyShard) -> None:
             if len(mine := np.flatnonzero(homes == number)):
-                shard.put(slots[mine], tags[mine], rows_of(self._backend, spectra, mine))
+                shard.put(slots[mine], tags[mine], on_host[mine] if number else rows_of(self._backend, spectra, mine))
 
         self._each(put)
 
@@ -56,9 +100,13 @@ class ShardGroup:
         self, session: Session, queries: Queries, either_after: int, limit: int, pace: Pace, advance: Callable[[], None]
     ) -> Flags:
         """As match.screen, with serial ids for slots. Those above `either_after` are under the either-eye rule."""
-        parts = self._each(
-            lambda n, shard: shard.screen(session, queries, self._slots_up_to(either_after, n), limit, pace, advance)
-        )
+        on_host = queries._replace(spectra=self._for_others(queries.spectra))
+
+        def screen(number: int, shard: AnyShard) -> Flags:
+            either_from = self._slots_up_to(either_after, number)
+            return shard.screen(session, on_host if number else queries, either_from, limit, pace, advance)
+
+        parts = self._each(screen)
         return Flags(
             query=np.concatenate([part.query for part in parts]),
             slot=np.concatenate([part.slot * len(parts) + number + 1 for number, part in enumerate(parts)]),
@@ -71,8 +119,8 @@ class ShardGroup:
         self._each(lambda _, shard: shard.checkpoint(batch))
 
     def status(self) -> ShardStatus:
-        """The party's, with its capacity in serial ids."""
-        parts = self._each(lambda _, shard: shard.status())
+        """The party's, with its capacity in serial ids. It waits for nobody, and raises if a shard is lost."""
+        parts = [shard.status() for shard in self._shards]
         written = [part.written for part in parts]
         return ShardStatus(
             capacity=min(part.capacity for part in parts) * len(parts),
@@ -83,12 +131,18 @@ class ShardGroup:
                 next((w.error for w in written if w.error), None),
             ),
             stalled_s=max(part.stalled_s for part in parts),
+            pace=Pace(min(part.pace.chunk_pairs for part in parts), min(part.pace.lanes for part in parts)),
+            stopping=any(part.stopping for part in parts),
         )
 
     def close(self, *, finish: bool) -> None:
-        for shard in self._shards:
-            shard.close(finish=finish)
-        self._others.shutdown()
+        self._roster.close()
+        self._own.close(finish=finish)
+        self._threads.shutdown()
+
+    def _for_others(self, array: Array) -> Array:
+        """One copy on the host serves all the other shards."""
+        return self._backend.to_host(array) if len(self._shards) > 1 else None
 
     def _place(self, serial_ids: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         return np.divmod(np.array(serial_ids, np.int64) - 1, len(self._shards))
@@ -96,10 +150,15 @@ class ShardGroup:
     def _slots_up_to(self, serial_id: int, number: int) -> int:
         return len(range(number, serial_id, len(self._shards)))
 
-    def _each(self, call: Callable[[int, Shard], T]) -> list[T]:
-        """Calls all shards at once, the first from this thread."""
-        others = [self._others.submit(call, number, shard) for number, shard in enumerate(self._shards) if number]
-        return [call(0, self._shards[0]), *(future.result() for future in others)]
+    def _each(self, call: Callable[[int, AnyShard], T]) -> list[T]:
+        """Calls all shards at once, the first from this thread. A failure ends the epoch, and so the other calls."""
+        others = [self._threads.submit(call, number, shard) for number, shard in enumerate(self._shards) if number]
+        try:
+            return [call(0, self._own), *(future.result() for future in others)]
+        except BaseException:
+            self.abandon()
+            wait(others)
+            raise
 
 
 def rows_of(backend: Backend, array: Array, rows: NDArray[np.int64]) -> Array:

@@ -23,11 +23,14 @@ class ShardStatus(Struct, frozen=True):
     resident_share: float
     written: Written
     stalled_s: float  # how long batches have waited for checkpoints, in all
+    pace: Pace  # that suits its device
+    stopping: bool = False
 
 
 class Shard:
     def __init__(self, backend: Backend, files: SpectraFiles, width: int, eyes: int, has_room: Callable[[], bool]):
         self._backend, self._files, self._has_room = backend, files, has_room
+        self.width, self.eyes = width, eyes
         self._table = backend.table(width, eyes)
         self._tags = np.zeros(0, TAG)
         self._eyes = np.zeros(0, np.uint8)  # the tags' eyes again, contiguous for the screen
@@ -91,12 +94,17 @@ class Shard:
 
     def status(self) -> ShardStatus:
         capacity = max(self._backend.capacity(self._table), self._used)
-        return ShardStatus(capacity, self._table.resident_share, self._writer.written, self._stalled_s)
+        pace = Pace(self._backend.chunk_pairs, self._backend.lanes)
+        return ShardStatus(capacity, self._table.resident_share, self._writer.written, self._stalled_s, pace)
+
+    def flush(self) -> None:
+        """Starts writing what has changed, without waiting for the next checkpoint."""
+        self.checkpoint(self._writer.written.batch)
 
     def close(self, *, finish: bool) -> None:
         """With `finish`, completes the checkpoint first."""
         if finish:
-            self.checkpoint(self._writer.written.batch)
+            self.flush()
         self._writer.close(finish=finish)
 
     def _set(self, slots: NDArray[np.int64], tags: NDArray[np.void], spectra: Array) -> None:

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import msgspec
 import structlog
 
 from iris_mpc.errors import ConfigError, LinkError
 from iris_mpc.server import sync_state
 from iris_mpc.server.agreement import Agreement, agree
-from iris_mpc.server.batch.preflight import binding, preflight
+from iris_mpc.server.batch.preflight import earlier_answer, preflight
 from iris_mpc.server.batch.refresh import refresh_batch
 from iris_mpc.server.batch.replay import as_replayed
 from iris_mpc.server.batch.run import run_batch
@@ -20,7 +19,7 @@ from iris_mpc.server.batch.suspects import Strikes
 from iris_mpc.server.context import Context
 from iris_mpc.server.history.commit import Draft, commit, settle
 from iris_mpc.server.inbox import Inbox
-from iris_mpc.server.job import Answer, DroppedError, Job
+from iris_mpc.server.job import DroppedError, Job
 from iris_mpc.server.orders import Orders, draft_for
 from iris_mpc.server.settings import Settings
 from iris_mpc.server.shards.schedule import Schedule
@@ -193,8 +192,8 @@ class Loop:
         fresh = {job.key: job for key, job in queued.items() if job.durable and key not in self._looked_up}
         for outcome in self._context.store.facts(Outcome, fresh):
             job = fresh[outcome.key]
-            if self._context.head.includes(outcome.batch) and outcome.binding == binding(job):
-                self._desk.inbox.answer(job, as_replayed(msgspec.msgpack.decode(outcome.answer, type=Answer)))
+            if self._context.head.includes(outcome.batch) and (answer := earlier_answer(job, outcome, job.serial_id)):
+                self._desk.inbox.answer(job, as_replayed(answer))
                 queued.pop(job.queue_id, None)
         self._looked_up = set(queued)
         return queued

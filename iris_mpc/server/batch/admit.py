@@ -12,6 +12,7 @@ from iris_mpc.match.intake import share
 from iris_mpc.mpc.shares import Bits
 from iris_mpc.server.batch.preflight import Task
 from iris_mpc.server.context import Context
+from iris_mpc.server.job import UNRELATED_SHARES
 
 
 @dataclass
@@ -42,7 +43,7 @@ def admit_templates(context: Context, tasks: Sequence[Task]) -> Templates | None
     spectra, faults = admit(context.session, bits, eyes, context.match)
     for task, fault, broken in zip(tasks, faults, malformed, strict=True):
         if broken:
-            task.refusal = "the three parties' shares do not belong together"
+            task.refusal = UNRELATED_SHARES
         elif task.job.kind != "adopt":
             task.refusal = fault
     return Templates(tasks, bits, eyes, spectra, blank, faults)

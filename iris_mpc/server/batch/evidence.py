@@ -92,9 +92,17 @@ class Evidence:
         for start in range(0, len(pairs), _PAIRS_PER_PAGE):
             page, other = pairs[start : start + _PAIRS_PER_PAGE], others[start : start + _PAIRS_PER_PAGE]
             indices = page["row"].copy(), other, page["mirrored"].copy()
-            verdicts = judge(context.session, templates.bits, templates.eyes, bits, eyes, indices, context.match)
+            verdicts = judge(
+                context.session,
+                templates.bits,
+                templates.eyes,
+                bits,
+                eyes,
+                indices,
+                context.match,
+                advance=context.monitor.advance,
+            )
             self._open(page, verdicts, eyes[other])
-            context.monitor.advance()
 
     def _open(self, pairs: NDArray[np.void], verdicts: Verdicts, other_eyes: NDArray[np.uint8]) -> None:
         """Opens the pairs whose rule does not depend on how many of the earlier tasks enrol; keeps the rest shut."""

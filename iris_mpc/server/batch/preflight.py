@@ -64,10 +64,9 @@ def preflight(context: Context, jobs: Sequence[Job], strikes: Strikes, full: Seq
         key = serial_key(task.target) if task.target else b""
         task.failures = failures.get(key)
         outcome = outcomes.get(job.key)
-        if outcome and outcome.binding == binding(job):
-            task.earlier = msgspec.msgpack.decode(outcome.answer, type=Answer)
-        elif outcome:
-            task.refusal = "this request_id has been used for different content"
+        if outcome:
+            task.earlier = earlier_answer(job, outcome, task.target)
+            task.refusal = None if task.earlier else "this request_id has been used for different content"
         else:
             fault = next(filter(None, (party.faults[position] for party in findings)), None)
             task.refusal = fault or _refusal(context, task, key in tombstones, full)
@@ -75,9 +74,13 @@ def preflight(context: Context, jobs: Sequence[Job], strikes: Strikes, full: Seq
     return tasks[: _independent(tasks, context.head.db_len)]
 
 
-def binding(job: Job) -> bytes:
-    """What a repeated request must have in common with the first. A deletion has no MAC, and needs none."""
-    return job.binding or (serial_key(job.serial_id) if job.serial_id else b"")
+def earlier_answer(job: Job, outcome: Outcome, target: int | None) -> Answer | None:
+    """The stored answer, unless it was to other content. A deletion may have no MAC, so its target counts too."""
+    answer = msgspec.msgpack.decode(outcome.answer, type=Answer)
+    other_target = (
+        not job.binding and answer.result.status == "deleted" and target not in (None, answer.result.serial_id)
+    )
+    return None if outcome.binding != job.binding or other_target else answer
 
 
 def _look_up(context: Context, jobs: Sequence[Job], strikes: Strikes) -> _Findings:

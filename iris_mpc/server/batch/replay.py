@@ -9,7 +9,7 @@ import msgspec
 from iris_mpc.api import Match, Result, Status
 from iris_mpc.server.batch.admit import Templates
 from iris_mpc.server.batch.evidence import DamageError, Evidence, Hit
-from iris_mpc.server.batch.preflight import Task, binding
+from iris_mpc.server.batch.preflight import Task
 from iris_mpc.server.job import SEARCHES, VERIFIES, WRITES, Answer
 from iris_mpc.store.records import Fact, Failures, Head, Outcome, Tombstone, serial_key
 
@@ -63,7 +63,7 @@ class Replay:
         except (_RefusalError, DamageError) as refusal:
             answer = Answer(Result(job.request_id, "rejected", error=str(refusal)))
         if job.durable or (job.kind in WRITES and answer.result.status != "rejected"):
-            self._note(Outcome(job.key, self._batch, binding(job), msgspec.msgpack.encode(answer)))
+            self._note(Outcome(job.key, self._batch, job.binding, msgspec.msgpack.encode(answer)))
         return self._with_references(answer)  # only now, so that deleting a person erases their reference
 
     def _run(self, task: Task) -> Answer:

@@ -106,6 +106,17 @@ def test_a_write_takes_effect_once_and_a_rejection_keeps_its_id(cluster):
     assert cluster.monitor().db_len == 1
 
 
+def test_a_deletion_without_a_mac_is_not_replayed_for_somebody_else(cluster):
+    enroll(cluster, range(2))
+    targets = [{"reference": "case-0"}, {"serial_id": 1}, {"reference": "case-1"}, {"serial_id": 2}]
+    results = cluster.run(*(Ask("delete", **target, request_id="a", extra={"binding": b""}) for target in targets))
+    assert [(r.status, r.replayed) for r in results] == [
+        ("deleted", False),
+        ("deleted", True),
+        *[("rejected", False)] * 2,
+    ]
+
+
 def test_a_request_at_only_two_parties_expires_and_blocks_nobody(cluster):
     cluster.configure(request_timeout=0.3)
     cluster.wait_ready()

@@ -1,0 +1,64 @@
+"""The README's and the operations page's commands do what they say, and the manual's links lead somewhere."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from iris_mpc.trial import TrialCluster, free_base_port
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def commands(page):
+    """Each `$` line's arguments, and the output shown under it."""
+    found = re.findall(r"^\$ iris-mpc (.*)\n((?:[^$`].*\n)*)", (ROOT / page).read_text(), re.MULTILINE)
+    return [(shlex.split(line), shown) for line, shown in found]
+
+
+def run(folder, *arguments):
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_readme_and_then_the_operations_page(tmp_path):
+    (init, _), (dev, _), *rest = commands("README.md")
+    run(tmp_path, "-m", "iris_mpc", *init, "--base-port", str(free_base_port()))
+    assert dev == ["dev", "trial", "&"]
+    environment = {**os.environ, "IRIS_MPC_DEVICE": "cpu"}
+    with subprocess.Popen([sys.executable, "-m", "iris_mpc", *dev[:-1]], cwd=tmp_path, env=environment) as supervisor:
+        try:
+            outputs = [run(tmp_path, "-m", "iris_mpc", *arguments) for arguments, _ in rest]
+            assert "duplicate" in outputs[-1]
+            assert "unique" in outputs[-1]
+            readme = (ROOT / "README.md").read_text()
+            printed = run(tmp_path, "-c", re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]).splitlines()
+            assert f"This prints `{printed[0]}` and `{printed[1]}`" in readme
+        finally:
+            supervisor.terminate()
+
+    pinned = None
+    with TrialCluster(tmp_path / "trial", {"IRIS_MPC_DEVICE": "cpu"}) as cluster:
+        for arguments, shown in commands("docs/operations.md"):
+            (cluster.stop if arguments[0] in ("rollback", "recover") else cluster.start)()
+            output = run(tmp_path, "-m", "iris_mpc", *(pinned if word.isdigit() else word for word in arguments))
+            if shown:
+                assert re.sub(r"\d+", "N", output) == re.sub(r"\d+", "N", shown)
+                pinned = re.search(r"\d+", output)[0]
+        assert output.strip() == '{"refreshed": 101}'
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], heading

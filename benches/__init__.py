@@ -1,0 +1,1 @@
+"""The benchmarks. Each module has `measure(run)`, which yields the rows of one table."""

@@ -1,0 +1,33 @@
+"""From request to durable result, with three parties on one device, against the screen's own rate there."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benches.harness import Row, Run, Target
+from benches.people import expect, strangers
+from benches.threads import WIDTH, Threads
+from iris_mpc.bench.measure import measure as measure_screen
+
+
+def measure(run: Run) -> Iterator[Row]:
+    run.close()
+    people, batch_size = run.pick((200_000 if run.on_gpu else 3000, 256), (40, 4))
+    clock = time.perf_counter if run.on_gpu else time.process_time  # as for the screen alone
+    alone = measure_screen(run.device, WIDTH, batch_size, people, None, run.pick(2, 0))
+    with tempfile.TemporaryDirectory(dir=run.folder) as folder, Threads(Path(folder), run.device) as parties:
+        parties.fill(people)
+        parties.set_batch_size(batch_size)
+        expect("enrolled", parties.answer(parties.split("enroll", strangers(batch_size, WIDTH))))  # warms up
+        jobs = parties.split("enroll", strangers(batch_size * (4 if run.on_gpu else 1), WIDTH))
+        before, start = parties.monitors[0].comparisons, clock()
+        expect("enrolled", parties.answer(jobs))
+        rate = 3 * (parties.monitors[0].comparisons - before) / (clock() - start)
+    yield {
+        "people": people,
+        "batch": str(batch_size),
+        "M comparisons/s": rate / 1e6,
+        "the screen alone, M/s": alone.comparisons_per_second / 1e6,
+        "share of it, %": Target(100 * rate / alone.comparisons_per_second, least=75),
+    }

@@ -1,0 +1,34 @@
+"""Enrolments through three real processes, for all of a party's CPU time, beside the direct products."""
+
+from collections.abc import Iterator
+
+from benches.harness import Row, Run, Target, cores
+from benches.people import expect, strangers
+from iris_mpc.bench.direct import direct_rate
+from iris_mpc.iris.settings import SHIFTS
+
+CASES = [(200, 2, 256), (200, 2, 64), (200, 1, 256), (256, 2, 256)]  # width, eyes screened, batch size
+
+
+def measure(run: Run) -> Iterator[Row]:
+    for width, eyes, batch_size in run.pick(CASES, [(200, 2, 4)]):
+        cluster = run.cluster(run.pick(12_000, 40), width, eyes, batch_size)
+        expect("unique", cluster.client.check_many(strangers(batch_size // 4, width)))  # warms up
+        people = strangers(run.pick(256, 8), width)
+        with cluster.meter() as usage:
+            expect("enrolled", cluster.client.enroll_many(people))
+        direct = direct_rate("cpu", width, 2 * batch_size, run.pick(3, 0))
+        rate = usage.comparisons / usage.cpu_s
+        yield {
+            "width": str(width),
+            "eyes": str(eyes),
+            "batch": str(batch_size),
+            "M comparisons a CPU-second": rate / 1e6,
+            "direct, M/s": direct / 1e6,
+            "x direct, a comparison": Target(rate / direct, least=7),
+            "M pairs a CPU-second": rate / eyes / len(SHIFTS) / 1e6,
+            "x direct, a pair": rate / eyes / direct,
+            "CPU ms a request": 1000 * usage.cpu_s / len(people),
+            "requests/s": len(people) / usage.wall_s,
+            "cores busy, %": 100 * 3 * usage.cpu_s / usage.wall_s / cores(),
+        }

@@ -24,6 +24,7 @@ class Inbox:
         self._alone_since: dict[str, float] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()
         self._news = False
+        self.held: Sequence[Sequence[str]] = ()  # each party's queue ids at the last exchange of SyncStates
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -39,14 +40,16 @@ class Inbox:
                 self._deleted.pop(job.queue_id, None)
         self.wake()
 
-    def withdraw(self, jobs: Iterable[Job], reason: str, for_good: bool = True) -> None:
+    def withdraw(
+        self, jobs: Iterable[Job], reason: str, for_good: bool = True, error: type[RetryError] = RetryError
+    ) -> None:
         """Takes jobs off the queue, and if `for_good` off the peers' too. A running one may still take effect."""
         with self._changed:  # all at once, or the later jobs of a submission could run without the earlier ones
             removed = [job for job in jobs if self._remove(job)]
             if for_good:
                 self.announce_deleted(job.queue_id for job in removed)
         for job in removed:
-            job.answer.set_exception(RetryError(reason))
+            job.answer.set_exception(error(reason))
 
     def announce_deleted(self, queue_ids: Iterable[str]) -> None:
         """Names, in SyncState, jobs that will never be queued here again, so that a lagging peer drops them."""

@@ -25,6 +25,8 @@ STORES = ADDS | {"update", "renew"}  # may store their templates
 WRITES = STORES | {"delete"}
 TARGETS = VERIFIES | {"update", "delete"}  # name a person
 
+UNRELATED_SHARES = "the three parties' shares do not belong together"  # a rejection of additive parts
+
 
 class Answer(Struct, frozen=True):
     result: Result
@@ -36,6 +38,10 @@ class Answer(Struct, frozen=True):
 
 class RetryError(Exception):
     """The job has left the queue without an answer. Sending it again is safe."""
+
+
+class DroppedError(RetryError):
+    """A peer will never hold this queue id again."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -69,4 +75,8 @@ class Job:
     @cached_property
     def key(self) -> bytes:
         """Names the request across attempts."""
-        return hashlib.sha256(msgspec.msgpack.encode((self.client, self.kind, self.request_id))).digest()[:20]
+        return request_key(self.client, self.kind, self.request_id)
+
+
+def request_key(client: str, kind: JobKind, request_id: str) -> bytes:
+    return hashlib.sha256(msgspec.msgpack.encode((client, kind, request_id))).digest()[:20]

@@ -17,7 +17,7 @@ from iris_mpc.store.engine import open_engine, scrub, transaction
 from iris_mpc.store.folder import DataFolder
 from iris_mpc.store.purge import purge
 from iris_mpc.store.records import Changes, Entry, Fact, Head, Marks, Tombstone, pack, unpack
-from iris_mpc.store.rows import insert_changes, kind_of, select_entries, select_facts, select_heads
+from iris_mpc.store.rows import insert_changes, kind_of, reference_hash, select_entries, select_facts, select_heads
 from iris_mpc.store.schema import batches, entries, facts
 from iris_mpc.store.schema import party as party_table
 
@@ -28,7 +28,7 @@ _MARKS = msgspec.msgpack.Decoder(Marks)
 
 
 class Store:
-    """Used by one thread at a time. Each method is one transaction, and raises StoreError."""
+    """Each method is one transaction, and raises StoreError. One thread writes; others wait for the one connection."""
 
     def __init__(
         self, data_dir: Path, database_url: str | None, *, cluster_id: str, party: int, width: int, min_free_disk: int
@@ -117,7 +117,10 @@ class Store:
         """Every version of these people that has an intact component."""
         if not serial_ids and not references:
             return []
-        wanted = entries.c.serial_id.in_(list(serial_ids)) | entries.c.reference.in_([r.encode() for r in references])
+        wanted = entries.c.serial_id.in_(list(serial_ids)) | (
+            entries.c.reference_hash.in_([reference_hash(reference) for reference in references])
+            & entries.c.reference.in_([reference.encode() for reference in references])
+        )
         with self._transaction() as connection:
             return select_entries(connection, wanted)
 

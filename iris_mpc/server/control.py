@@ -18,12 +18,14 @@ SOCKET = "control.sock"
 _LOCK = "control.lock"
 _MAX_PATH_BYTES = 100  # of a Unix socket's address
 _READ_TIMEOUT_S = 10
+_MAX_CALL_BYTES = 16 * 2**20
 _ERRORS = {error.__name__: error for error in (ConfigError, UnreachableError)}  # each has its own exit status
 
 
 class Call(msgspec.Struct, forbid_unknown_fields=True):
     command: str
     argument: int | None = None
+    data: bytes = b""
 
 
 class Reply(msgspec.Struct):
@@ -32,10 +34,10 @@ class Reply(msgspec.Struct):
     error_type: str = ""
 
 
-Handler = Callable[[str, int | None], Awaitable[dict[str, Any]]]
+Handler = Callable[[Call], Awaitable[dict[str, Any]]]
 
 
-def call(settings: Settings, command: str, argument: int | None = None) -> dict[str, Any]:
+def call(settings: Settings, command: str, argument: int | None = None, data: bytes = b"") -> dict[str, Any]:
     """Runs a command in the party and waits for it. Raises the party's error, or UnreachableError."""
     with socket.socket(socket.AF_UNIX) as connection:
         try:
@@ -44,7 +46,7 @@ def call(settings: Settings, command: str, argument: int | None = None) -> dict[
         except (FileNotFoundError, ConnectionRefusedError):
             raise UnreachableError(f"no party is running on {settings.data_dir}") from None
         try:
-            connection.sendall(msgspec.json.encode(Call(command, argument)) + b"\n")
+            connection.sendall(msgspec.json.encode(Call(command, argument, data)) + b"\n")
             with connection.makefile("rb") as stream:
                 reply = msgspec.json.decode(stream.readline(), type=Reply)
         except (ConnectionError, msgspec.DecodeError):
@@ -84,7 +86,7 @@ async def serving(listener: socket.socket, handler: Handler) -> AsyncIterator[No
             await writer.drain()
         writer.close()
 
-    server = await asyncio.start_unix_server(answer, sock=listener)
+    server = await asyncio.start_unix_server(answer, sock=listener, limit=_MAX_CALL_BYTES)
     try:
         yield
     finally:
@@ -93,7 +95,7 @@ async def serving(listener: socket.socket, handler: Handler) -> AsyncIterator[No
 
 async def _reply(handler: Handler, request: Call) -> Reply:
     try:
-        return Reply(await handler(request.command, request.argument))
+        return Reply(await handler(request))
     except IrisMpcError as error:
         return Reply(error=str(error), error_type=type(error).__name__)
 

@@ -14,6 +14,15 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from iris_mpc.errors import ConfigError, StoreError, StoreFullError
 
+_SQLITE_PRAGMAS = (
+    "page_size=1024",  # small, as each entry is padded by one page
+    "auto_vacuum=NONE",
+    "journal_mode=WAL",
+    "wal_autocheckpoint=4000",
+    "synchronous=FULL",
+    "secure_delete=ON",
+    "temp_store=MEMORY",
+)
 _POSTGRES_FULL = ("53100", "53400", "54000")  # disk_full, and the limits that a quota trips
 _POSTGRES_CONNECTION = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
 
@@ -76,9 +85,10 @@ def _sqlite(url: URL, file: Path) -> Engine:
     engine = create_engine(url, pool_size=1, max_overflow=0, hide_parameters=True)
 
     @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: Any) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON", "temp_store=MEMORY"):
+    def configure(connection: sqlite3.Connection, record: Any) -> None:
+        for pragma in _SQLITE_PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
+        record.info["page_size"] = connection.execute("PRAGMA page_size").fetchone()[0]
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:

@@ -1,5 +1,6 @@
 """Records to table rows and back. A row that fails its checksum is never passed on."""
 
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,10 +18,16 @@ def kind_of(fact: type[Struct]) -> str:
     return str(fact.__struct_config__.tag)
 
 
+def reference_hash(reference: str) -> int:
+    """What is indexed in place of a reference, since an index cannot be erased reliably."""
+    return zlib.crc32(reference.encode())
+
+
 def insert_changes(connection: Connection, changes: Changes, db_len: int = 0) -> None:
     """Serial ids above `db_len` are known to have no older entries."""
     heads = [{"batch": head.batch, "head": pack(head)} for head in changes.heads]
-    entries = [_entry_row(entry, replaces=entry.serial_id <= db_len) for entry in changes.entries]
+    padding = bytes(connection.info.get("page_size", 0))
+    entries = [{**_entry_row(e), "replaces": e.serial_id <= db_len, "padding": padding} for e in changes.entries]
     facts = [{"kind": kind_of(type(f)), "key": f.key, "batch": f.batch, "record": pack(f)} for f in changes.facts]
     for table, rows in ((schema.batches, heads), (schema.entries, entries), (schema.facts, facts)):
         if rows:
@@ -42,10 +49,10 @@ def select_entries(connection: Connection, where: ColumnElement[bool]) -> list[E
     return [entry for entry in map(_entry, rows) if entry.own or entry.prev]
 
 
-def _entry_row(entry: Entry, *, replaces: bool) -> dict[str, Any]:
+def _entry_row(entry: Entry) -> dict[str, Any]:
     return {
         **{name: getattr(entry, name) for name in ("serial_id", "version", "batch", "stamp", "eyes", "own", "prev")},
-        "replaces": replaces,
+        "reference_hash": None if entry.reference is None else reference_hash(entry.reference),
         "reference": None if entry.reference is None else entry.reference.encode(),
         "checksums": entry.checksum(entry.own) + entry.checksum(entry.prev),
     }

@@ -29,13 +29,17 @@ entries = Table(
     Column("stamp", BigInteger, nullable=False),
     Column("eyes", Integer, nullable=False),
     Column("replaces", Boolean, nullable=False),  # the person may have older entries, to be purged
+    Column("reference_hash", BigInteger),
+    # SQLite moves the start of a row between pages, and may leave copies that even secure_delete misses. A page of
+    # padding pushes what follows into overflow pages, which never move.
+    Column("padding", LargeBinary, nullable=False),
     Column("reference", LargeBinary),
     Column("checksums", LargeBinary, nullable=False),
     Column("own", LargeBinary, nullable=False),
     Column("prev", LargeBinary, nullable=False),
     Index("entries_index", "serial_id", "version", "batch", "stamp", "eyes"),  # lets a start-up skip the shares
     Index("entries_by_batch", "batch", "replaces", "serial_id"),
-    Index("entries_by_reference", "reference"),
+    Index("entries_by_reference", "reference_hash"),
 )
 
 facts = Table(

@@ -1,3 +1,5 @@
+import random
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -76,6 +78,33 @@ def test_a_batch_is_written_whole_or_not_at_all(tmp_path, url):
         fill(store)
         store.undo_to(0)
         assert (store.changes(0, 9), store.head(), store.marks().settled) == (Changes(), store.origin, 0)
+
+
+def test_churn_leaves_no_deleted_share_or_reference_in_the_pages_that_sqlite_rearranges(tmp_path):
+    rng, alive, deleted, db_len = random.Random(0), [], set(), 0
+
+    def entry(serial_id, batch):
+        share = b"<%06d>" % serial_id * 800
+        reference = f"{random.Random(serial_id).getrandbits(30)}<{serial_id:06}>" + "x" * (serial_id % 90)
+        return Entry(
+            serial_id=serial_id, version=batch, batch=batch, stamp=1, eyes=3, reference=reference, own=share, prev=share
+        )
+
+    with open_store(tmp_path) as store:
+        for batch in range(1, 121):
+            rng.shuffle(alive)
+            doomed = [alive.pop() for _ in range(min(len(alive), rng.randrange(10 if batch < 50 else 70)))]
+            new = range(db_len + 1, db_len + rng.randrange(1, 60))
+            entries = [entry(serial_id, batch) for serial_id in (*alive[: rng.randrange(5)], *new)]
+            head = Head(batch=batch, db_len=db_len + len(new), digest=b"")
+            with store.committing(Changes([head], entries, [Tombstone(s.to_bytes(8), batch) for s in doomed]), db_len):
+                db_len = head.db_len
+            store.settle(head)
+            alive += new
+            deleted.update(doomed)
+        data = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert len(deleted) > 2000
+    assert set(map(int, set(re.findall(rb"<(\d{6})>", data)))) == set(alive)
 
 
 def test_an_error_does_not_quote_shares(tmp_path, url):

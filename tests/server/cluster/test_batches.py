@@ -185,7 +185,7 @@ def test_a_database_that_fills_in_mid_batch_does_likewise(cluster):
     enroll(cluster, range(2))
     [(pages,)] = damage.sql(cluster, 1, "PRAGMA page_count")
     with cluster.members[1].party.store.engine.connect() as connection:
-        connection.exec_driver_sql(f"PRAGMA max_page_count = {pages + 1}")
+        connection.exec_driver_sql(f"PRAGMA max_page_count = {pages + 4}")
     results = cluster.run(Ask("enroll", person(2)), Ask("delete", serial_id=2))
     assert ("party 1 is full" in results[0].error, results[1].status) == (True, "deleted")
     assert found(cluster, range(3)) == [1, None, None]

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from iris_mpc.store import schema
 from tests.server.cluster import damage
 from tests.server.cluster.model import Ask, enroll, found, person
 from tests.server.cluster.threads import PARTIES
@@ -20,8 +19,8 @@ def converted(cluster):
     return [cluster.monitor(party).converted_rows for party in PARTIES]
 
 
-def test_a_flipped_bit_in_any_column_is_repaired_from_the_peers(cluster):
-    columns = [name for name in schema.entries.columns.keys() if name not in ("replaces", "serial_id")]  # noqa: SIM118
+def test_a_flipped_bit_in_any_checksummed_column_is_repaired_from_the_peers(cluster):
+    columns = ["version", "batch", "stamp", "eyes", "reference", "checksums", "own", "prev"]
     serial_ids = enroll(cluster, range(len(columns)))
     before, rng = rows(cluster, 1), random.Random(0)
     for restart in (False, True):

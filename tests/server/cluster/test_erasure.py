@@ -1,6 +1,5 @@
 """What is left in a party's files after a deletion or a refresh."""
 
-import random
 import stat
 
 import numpy as np
@@ -48,16 +47,6 @@ def test_deleting_erases_every_version_the_checkpoint_and_the_rollback_backup(cl
     assert [result.status for result in results] == ["deleted"] * 2
     assert [traces(cluster, party, held[party]) for party in PARTIES] == [0] * 3
     assert found(cluster, [100, 200]) == [None, 2]
-
-
-def test_deleting_many_leaves_nothing_in_the_pages_that_the_database_rearranges(cluster):
-    cluster.run(*(Ask("import", person(n % 5), reference=f"case-{n:04}-of-many") for n in range(240)))
-    cluster.command("checkpoint")
-    doomed = random.Random(0).sample(range(1, 241), 200)
-    held = secrets_of(cluster, 0, set(doomed))
-    for start in range(0, len(doomed), 25):
-        cluster.run(*(Ask("delete", serial_id=serial_id) for serial_id in doomed[start : start + 25]))
-    assert traces(cluster, 0, [secret for secret in held if len(secret) < 10_000]) == 0
 
 
 @pytest.mark.parametrize("step", ["after commit", "before scrub", "after settle"])

@@ -26,12 +26,14 @@ def upgrade() -> None:
         Column("stamp", BigInteger, nullable=False),
         Column("eyes", Integer, nullable=False),
         Column("replaces", Boolean, nullable=False),
+        Column("reference_hash", BigInteger),
+        Column("padding", LargeBinary, nullable=False),
         Column("reference", LargeBinary),
         *(Column(name, LargeBinary, nullable=False) for name in ("checksums", "own", "prev")),
     )
     op.create_index("entries_index", "entries", ["serial_id", "version", "batch", "stamp", "eyes"])
     op.create_index("entries_by_batch", "entries", ["batch", "replaces", "serial_id"])
-    op.create_index("entries_by_reference", "entries", ["reference"])
+    op.create_index("entries_by_reference", "entries", ["reference_hash"])
     op.create_table(
         "facts",
         Column("kind", String, primary_key=True),

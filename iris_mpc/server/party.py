@@ -7,7 +7,7 @@ from typing import Any
 import structlog
 
 from iris_mpc.compute.backend import Backend
-from iris_mpc.errors import IrisMpcError, LinkError
+from iris_mpc.errors import IrisMpcError, StoreError, LinkError
 from iris_mpc.mpc.session import Session
 from iris_mpc.net.link import Epoch, Link
 from iris_mpc.server.context import Context
@@ -108,6 +108,9 @@ class Party:
         try:
             self._monitor.beat()
             self._serve(self._meet(MEET_S))
+        except StoreError as error:
+            self._pause(str(error))
+            self._desk.stopping.wait(HEARTBEAT_S)  # it will hardly have mended at once
         except IrisMpcError as error:
             self._pause(str(error))
         except Exception as error:

@@ -33,13 +33,19 @@ class DataFolder:
 
     def keep_reserve(self) -> None:
         """Sets space aside, so that deletions can still be written when something else has filled the disk."""
-        if self.has_room() and not self._reserve.exists() and hasattr(os, "posix_fallocate"):
-            self._reserve.touch(0o600)
-            with suppress(OSError), self._reserve.open("wb") as file:
-                os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
+        if self._reserved() < RESERVE_BYTES and self.has_room():
+            with suppress(OSError):
+                self._reserve.touch(0o600)
+                with self._reserve.open("ab") as file:
+                    os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
 
     def spend_reserve(self) -> None:
-        self._reserve.unlink(missing_ok=True)
+        """Gives up a part at a time, since whatever filled the disk may take that too."""
+        if reserved := self._reserved():
+            os.truncate(self._reserve, max(0, reserved - RESERVE_BYTES // 10))
 
     def close(self) -> None:
         os.close(self._lock)
+
+    def _reserved(self) -> int:
+        return self._reserve.stat().st_size if self._reserve.exists() else 0

@@ -78,7 +78,10 @@ class Store:
 
     def settle(self, head: Head) -> None:
         """Records that all three have committed `head`, and erases what it made obsolete."""
-        before = self.head(self.marks().settled) or self.origin
+        settled = self.marks().settled
+        if settled == head.batch:  # a party whose disk is full can then start without writing
+            return
+        before = self.head(settled) or self.origin
         with self._transaction() as connection:
             purged = purge(connection, before, head)
             self._mark(connection, settled=head.batch)
@@ -179,8 +182,8 @@ class Store:
         return Marks(settled=last - 1)  # damaged; but no batch starts until the one before it is settled
 
     def _mark(self, connection: Connection, **changes: Any) -> None:
-        marks = msgspec.structs.replace(self._marks(connection), **changes)
-        connection.execute(update(party_table).values(marks=pack(marks)))
+        marks = pack(msgspec.structs.replace(self._marks(connection), **changes))
+        connection.execute(update(party_table).where(party_table.c.marks != marks).values(marks=marks))
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:

@@ -7,7 +7,7 @@ from typing import Any
 import structlog
 
 from iris_mpc.compute.backend import Backend
-from iris_mpc.errors import IrisMpcError, StoreError, LinkError
+from iris_mpc.errors import IrisMpcError, LinkError, StoreError
 from iris_mpc.mpc.session import Session
 from iris_mpc.net.link import Epoch, Link
 from iris_mpc.server.context import Context

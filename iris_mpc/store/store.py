@@ -24,6 +24,7 @@ from iris_mpc.store.schema import party as party_table
 F = TypeVar("F", bound=Fact)
 
 FULL_PAUSE_S = 30  # how long the store counts as full after a write found no room
+_HEADS_TRIED = 64
 _MARKS = msgspec.msgpack.Decoder(Marks)
 
 
@@ -178,7 +179,8 @@ class Store:
     def _marks(self, connection: Connection) -> Marks:
         if marks := unpack(connection.execute(select(party_table.c.marks)).scalar_one(), _MARKS):
             return marks
-        last = connection.scalar(select(func.max(batches.c.batch))) or 1
+        newest = select(batches.c.batch).order_by(batches.c.batch.desc()).limit(_HEADS_TRIED)
+        last = max((head.batch for head in select_heads(connection, batches.c.batch.in_(newest))), default=1)
         return Marks(settled=last - 1)  # damaged; but no batch starts until the one before it is settled
 
     def _mark(self, connection: Connection, **changes: Any) -> None:

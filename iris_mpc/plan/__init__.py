@@ -1,0 +1,1 @@
+"""Projects the memory, disk, traffic and speed of a deployment. It runs nothing."""

@@ -1,0 +1,86 @@
+"""How long one full batch of enrolments takes. Its steps follow one another; within a screen, lanes overlap."""
+
+import math
+from collections import defaultdict
+
+from iris_mpc.compute.backend import SCREEN_BITS, TILE
+from iris_mpc.iris.settings import SHIFTS
+from iris_mpc.match.rows import BLOCK_EYES
+from iris_mpc.match.screen import CHUNKS_AN_OPENING
+from iris_mpc.plan.deployment import Deployment
+from iris_mpc.plan.devices import DEVICES
+from iris_mpc.server.sync_state import SERIAL_SIZE
+
+COMPUTE, LINK, ROUND_TRIPS = "compute", "link", "round trips"
+READING, STREAMING = "GPU memory bandwidth", "streaming from host memory"
+COORDINATOR, HAND_OUT = "coordinator", "handing queries to the shards"
+
+_BATCH_ROUNDS = 23  # to agree, share, check the masks and commit
+_BLOCK_ROUNDS = 3  # to convert BLOCK_EYES
+_OPENING_ROUNDS = 8
+
+
+def batch_seconds(d: Deployment, people: float) -> dict[str, float]:
+    """By what the batch is waiting for, with so many people enrolled."""
+    # An admission keeps one direction of a link busy at a time, in two steps.
+    link_s = (2 * d.batch_size * d.admission_bytes + SERIAL_SIZE) / (_bytes_per_s(d.link_gbps) / 2)
+    handed = d.batch_size * ((d.shards - 1) * 2 * d.eye_bytes + (1 - 1 / d.shards) * d.spectra_bytes)
+    steps = [
+        (COORDINATOR, d.batch_size * d.request_ms / 1000),
+        (LINK, link_s),
+        (ROUND_TRIPS, rounds_beside_screens(d) * _round_s(d)),
+        (HAND_OUT, handed / _bytes_per_s(d.inner_gbps)),
+        _screen(d, people / d.shards),
+        _screen(d, d.batch_size - 1),
+    ]
+    seconds = defaultdict[str, float](float)
+    for cause, step_s in steps:
+        seconds[cause] += step_s
+    return {cause: seconds[cause] for cause in sorted(seconds, key=seconds.__getitem__, reverse=True) if seconds[cause]}
+
+
+def batch_bytes(d: Deployment, people: float) -> float:
+    """What a party sends to its peers."""
+    screened = d.comparisons(people + d.batch_size - 1) * d.comparison_bytes
+    return screened + d.batch_size * d.admission_bytes + 2 * SERIAL_SIZE
+
+
+def rounds_beside_screens(d: Deployment) -> int:
+    return _BATCH_ROUNDS + _BLOCK_ROUNDS * math.ceil(2 * d.batch_size / BLOCK_EYES)
+
+
+def _screen(d: Deployment, entries: float) -> tuple[str, float]:
+    """One shard's screen: the tightest of its limits, and the time that it takes."""
+    if entries <= 0:
+        return COMPUTE, 0
+    device, entries = DEVICES[d.device], TILE * math.ceil(entries / TILE)
+    comparisons, table = d.comparisons(entries), entries * d.spectra_bytes
+    cores = d.cores if d.device == "cpu" else 1
+    chunks = min(math.ceil(comparisons / len(SHIFTS) / device.chunk_pairs), entries // TILE)
+    lanes = 1 if _over_nccl(d) else min(chunks, max(device.lanes, cores))
+    turns = math.ceil(chunks / lanes)
+    waiting_s = (turns * SCREEN_BITS + math.ceil(turns / CHUNKS_AN_OPENING) * _OPENING_ROUNDS) * _round_s(d)
+    link_s = comparisons * d.comparison_bytes / _bytes_per_s(d.link_gbps)
+    limits = {
+        COMPUTE: comparisons / (d.unit_rate * min(cores, chunks)),
+        READING: min(table, d.room_bytes) / device.read_bytes_per_s,
+        STREAMING: max(0, table - d.room_bytes) / device.stream_bytes_per_s,
+        LINK: link_s,
+        ROUND_TRIPS: waiting_s,
+    }
+    # However well the lanes overlap, each does one thing at a time. Over NCCL they share one round.
+    lane_s = waiting_s + (link_s if _over_nccl(d) else (2 * link_s + comparisons / d.unit_rate) / lanes)
+    return max(limits, key=limits.__getitem__), max(lane_s, *limits.values())
+
+
+def _over_nccl(d: Deployment) -> bool:
+    return d.device == "cuda" and not d.tls
+
+
+def _round_s(d: Deployment) -> float:
+    """A message takes half a round trip, and over NCCL its sizes are agreed first."""
+    return d.round_trip_ms / 1000 * (1 if _over_nccl(d) else 0.5)
+
+
+def _bytes_per_s(gbps: float) -> float:
+    return gbps * 1e9 / 8

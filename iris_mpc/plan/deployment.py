@@ -1,0 +1,85 @@
+"""A deployment, and the sizes that follow from it."""
+
+import math
+from dataclasses import dataclass
+
+from iris_mpc.compute.backend import ROWS, SCREEN_BITS
+from iris_mpc.iris.settings import SHIFTS
+from iris_mpc.match.rows import CODE_ROWS
+from iris_mpc.plan.devices import CARD_SHARE, DEVICES, REQUEST_MS, DeviceName
+from iris_mpc.store.spectra_files import TAG
+
+MAX_SHARDS = 1024  # that a card can list
+ORIENTATIONS = 2
+_ROW_OVERHEAD_BYTES = 2100  # of a person in SQLite: padding, checksums, indices and the stored answer
+_CHECK_BYTES = 1200  # sent for the checks of a person's masks
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """One party's, with the other two alike. A shard is one card, or one process with `cores` cores."""
+
+    people: int
+    link_gbps: float  # that each shard can send, half to each peer
+    width: int = 256
+    device: DeviceName = "cuda"
+    cards: int | None = None  # by default, the fewest that hold everybody
+    card_gb: float = 80
+    cores: int = 1
+    round_trip_ms: float = 1
+    inner_gbps: float = 10  # from the coordinator to its shards, in all
+    batch_size: int = 64
+    eyes: int = 2
+    rate: float | None = None  # comparisons a second of one card or one core
+    request_ms: float = REQUEST_MS
+    tls: bool = False  # on GPUs, in place of NCCL
+
+    @property
+    def shards(self) -> int:
+        return self.cards or max(1, min(MAX_SHARDS, math.ceil(self.people * self.spectra_bytes / self.room_bytes)))
+
+    @property
+    def room_bytes(self) -> float:
+        """For spectra on one shard's device."""
+        return self.card_gb * 1e9 * CARD_SHARE if self.device == "cuda" else math.inf
+
+    @property
+    def unit_rate(self) -> float:
+        return self.rate or DEVICES[self.device].rates[self.width]
+
+    @property
+    def spectra_bytes(self) -> int:
+        """Of one person, in memory."""
+        return self.eyes * self.eye_bytes
+
+    @property
+    def eye_bytes(self) -> int:
+        return self.width * ROWS * 2
+
+    @property
+    def bits_bytes(self) -> int:
+        """Of one component of a person: two eyes, each a code and a mask."""
+        return 2 * 2 * self.width * CODE_ROWS // 8
+
+    @property
+    def store_bytes(self) -> int:
+        return 2 * self.bits_bytes + _ROW_OVERHEAD_BYTES
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        return self.spectra_bytes + TAG.itemsize + 8
+
+    @property
+    def admission_bytes(self) -> int:
+        """Sent for one request before its screen: its part, the ANDs of its rows, and their 16-bit residues."""
+        column = ROWS // 8 + 2 * (CODE_ROWS + ROWS)
+        return self.bits_bytes + 2 * self.width * column + _CHECK_BYTES
+
+    @property
+    def comparison_bytes(self) -> float:
+        """The adder and a gate to join the shifts; and about a bit an eye, to join the eyes and open the result."""
+        return (2 * SCREEN_BITS + 1 / len(SHIFTS)) / 8
+
+    def comparisons(self, entries: float) -> float:
+        """Of one batch against so many."""
+        return self.batch_size * ORIENTATIONS * entries * self.eyes * len(SHIFTS)

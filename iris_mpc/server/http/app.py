@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
@@ -16,7 +16,6 @@ from starlette.routing import Route
 
 from iris_mpc.api import Problem, Results
 from iris_mpc.errors import IrisMpcError, UnreachableError
-from iris_mpc.server.control import Handler
 from iris_mpc.server.health import Health
 from iris_mpc.server.http import openapi
 from iris_mpc.server.http.access import Caller
@@ -31,7 +30,7 @@ _LOG_PAUSE_S = 1  # between two refusals of one status, so that a flood of them 
 
 
 class Api:
-    def __init__(self, health: Health, command: Handler) -> None:
+    def __init__(self, health: Health, command: Callable[[str, None], Awaitable[object]]) -> None:
         self._health, self._command = health, command
         self._uploads = Uploads()
         self._open: Counter[str] = Counter()

@@ -45,8 +45,9 @@ def serve(
         return
 
     from iris_mpc.server.serve import serve
+    from iris_mpc.upstream.intakes import intakes
 
-    serve(settings, early, stop_with_stdin, place=place)
+    serve(settings, early, stop_with_stdin, intakes(settings), place=place)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,0 +1,123 @@
+"""The calls to AWS, with its limits. Each runs in a thread that never holds up the party's exit."""
+
+import asyncio
+import random
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+import boto3
+import structlog
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from iris_mpc.errors import ConfigError
+from iris_mpc.server.monitor import Monitor
+from iris_mpc.server.settings import SqsSettings
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+MAX_ENTRIES = 10  # of a receive, and of every batch call
+MAX_PUBLISH_BYTES = 256 * 2**10  # of one PublishBatch, attributes included
+POLL_S = 2  # a long poll, but short enough to wait for when stopping
+FIRST_PAUSE_S, MAX_PAUSE_S = 0.1, 5.0
+_THREADS = 16  # for each service, so that a slow one leaves the others theirs
+
+
+class AwsError(Exception):
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Aws:
+    """Credentials come from boto3's usual places. Every method raises AwsError."""
+
+    def __init__(self, settings: SqsSettings, monitor: Monitor) -> None:
+        self._settings, self._monitor = settings, monitor
+        config = Config(
+            connect_timeout=5,
+            read_timeout=POLL_S + 10,
+            retries={"mode": "standard", "total_max_attempts": 3},  # backs off when throttled
+            max_pool_connections=_THREADS,
+        )
+        topic_region = str(settings.results_topic_arn).split(":")[3]
+        regions = dict.fromkeys(("sqs", "s3", "secretsmanager"), settings.region or topic_region)
+        try:
+            client = partial(boto3.Session().client, endpoint_url=settings.endpoint_url, config=config)
+            self._clients = {name: client(name, region) for name, region in (regions | {"sns": topic_region}).items()}
+        except (BotoCoreError, ValueError) as error:
+            raise ConfigError(f"[sqs]: {error}") from None
+        self._limits = {name: anyio.CapacityLimiter(_THREADS) for name in self._clients}
+
+    async def receive(self) -> list[dict[str, Any]]:
+        reply = await self._call(
+            "sqs",
+            lambda sqs: sqs.receive_message(
+                QueueUrl=self._settings.queue_url,
+                MaxNumberOfMessages=MAX_ENTRIES,
+                WaitTimeSeconds=POLL_S,
+                VisibilityTimeout=self._settings.visibility_timeout,
+                MessageSystemAttributeNames=["MessageGroupId"],
+                ReceiveRequestAttemptId=secrets.token_hex(16),  # so that boto3's retry gets a lost reply's messages
+            ),
+        )
+        return list(reply.get("Messages", ()))
+
+    async def hide(self, handles: Sequence[str], seconds: int) -> None:
+        """An entry that fails only lets its message be delivered again."""
+        entries = _numbered([{"ReceiptHandle": handle, "VisibilityTimeout": seconds} for handle in handles])
+        url = self._settings.queue_url
+        await self._call("sqs", lambda sqs: sqs.change_message_visibility_batch(QueueUrl=url, Entries=entries))
+
+    async def delete(self, handles: Sequence[str]) -> dict[int, str]:
+        """Returns the error code of each entry that failed, by position."""
+        entries, url = _numbered([{"ReceiptHandle": handle} for handle in handles]), self._settings.queue_url
+        return _failed(await self._call("sqs", lambda sqs: sqs.delete_message_batch(QueueUrl=url, Entries=entries)))
+
+    async def publish(self, entries: Sequence[dict[str, Any]]) -> dict[int, str]:
+        """Returns the error code of each entry that failed, by position."""
+        arguments = {"TopicArn": self._settings.results_topic_arn, "PublishBatchRequestEntries": _numbered(entries)}
+        return _failed(await self._call("sns", lambda sns: sns.publish_batch(**arguments)))
+
+    async def download(self, key: str, limit: int) -> bytes | None:
+        """None if the object is longer than `limit` bytes."""
+
+        def get(s3: Any) -> bytes | None:
+            reply = s3.get_object(Bucket=self._settings.shares_bucket, Key=key)
+            with closing(reply["Body"]) as body:
+                return body.read() if reply["ContentLength"] <= limit else None
+
+        return await self._call("s3", get)
+
+    async def secret(self, name: str, stage: str) -> str:
+        reply = await self._call("secretsmanager", lambda sm: sm.get_secret_value(SecretId=name, VersionStage=stage))
+        return str(reply.get("SecretString", ""))
+
+    async def pause(self, error: object, failures: int) -> None:
+        """Reports a failure that is going to be tried again, and backs off by the number in a row."""
+        self._monitor.intake_events["aws_error"] += 1
+        if failures.bit_count() == 1:
+            log.warning("a call to AWS failed, and will be tried again", reason=str(error), failures=failures)
+        await asyncio.sleep(min(FIRST_PAUSE_S * 2 ** min(failures, 16), MAX_PAUSE_S) * random.uniform(0.5, 1))
+
+    async def _call(self, service: str, call: Callable[[Any], T]) -> T:
+        try:
+            client, limit = self._clients[service], self._limits[service]
+            return await anyio.to_thread.run_sync(call, client, abandon_on_cancel=True, limiter=limit)
+        except ClientError as error:
+            raise AwsError(f"{service}: {error}", error.response.get("Error", {}).get("Code", "")) from None
+        except Exception as error:  # botocore lets some of urllib3's and its parsers' errors through
+            raise AwsError(f"{service}: {error}") from None
+
+
+def _numbered(entries: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{"Id": str(position), **entry} for position, entry in enumerate(entries)]
+
+
+def _failed(reply: dict[str, Any]) -> dict[int, str]:
+    return {int(entry["Id"]): entry["Code"] for entry in reply.get("Failed", ())}

@@ -1,0 +1,128 @@
+"""Receives from the queue for as long as the party serves."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import structlog
+
+from iris_mpc.errors import IrisMpcError
+from iris_mpc.server.intakes import Host
+from iris_mpc.upstream.migration.adoption import rows_expected
+from iris_mpc.upstream.sqs.aws import MAX_ENTRIES, POLL_S, Aws, AwsError
+from iris_mpc.upstream.sqs.custody import Custody
+from iris_mpc.upstream.sqs.groups import TICK_S, Groups
+from iris_mpc.upstream.sqs.message import Pending, Place
+from iris_mpc.upstream.sqs.requests import MalformedError, Notification, decode, parse
+from iris_mpc.upstream.sqs.shares import Shares
+
+log = structlog.get_logger()
+
+FLUSH_S, RELEASE_S = POLL_S + 2, 2  # when stopping; whatever is left after them returns with its time-out
+_LOGGED_CHARACTERS = 2000
+
+
+@asynccontextmanager
+async def consuming(host: Host) -> AsyncIterator[None]:
+    intake = SqsIntake(host)
+    try:
+        yield
+    finally:
+        await intake.close()
+
+
+class SqsIntake:
+    def __init__(self, host: Host) -> None:
+        health, settings = host.health, host.health.settings()
+        self._host, self._health, self._events = host, health, health.monitor.intake_events
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._aws = Aws(settings.sqs, health.monitor)
+        self._shares = Shares(self._aws, settings.sqs, settings.party, self._events)
+        self._custody = Custody(self._aws, health.inbox, settings.party, settings.sqs.visibility_timeout, self._events)
+        self._groups = Groups(health, self._shares, self._custody, self._spawn)
+        self._receiving = False
+        custody = self._custody
+        for work in (custody.keep_hidden, custody.keep_publishing, custody.keep_deleting, self._groups.keep_announcing):
+            self._spawn(work())
+        self._spawn(self._keep_receiving())
+
+    async def close(self) -> None:
+        """Publishes what is settled, and hands the other messages back."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_S):
+                await asyncio.sleep(TICK_S)  # for the last batch's answers to arrive
+                while self._receiving or self._custody.finishing:
+                    await asyncio.sleep(TICK_S)
+        for task in self._tasks:
+            task.cancel()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._custody.hide(0), RELEASE_S)
+
+    async def _keep_receiving(self) -> None:
+        await self._insist(lambda: self._shares.load_keys(since=0))
+        await self._await_people()
+        log.info("taking requests from SQS", queue=self._health.settings().sqs.queue_url)
+        while True:
+            await self._insist(self._receive)
+
+    async def _receive(self) -> None:
+        while self._health.not_ready() or not self._groups.has_room(MAX_ENTRIES):
+            await asyncio.sleep(TICK_S)
+        self._receiving, started = True, time.monotonic()
+        try:
+            deliveries = await self._aws.receive()
+        finally:
+            self._receiving = False
+        for delivery in deliveries:
+            self._accept(delivery)
+        if not deliveries:  # an empty reply may come at once
+            await asyncio.sleep(started + TICK_S - time.monotonic())
+
+    def _accept(self, delivery: dict[str, Any]) -> None:
+        self._events["received"] += 1
+        if not (message := self._custody.take(delivery["MessageId"], delivery["ReceiptHandle"])):
+            return
+        try:
+            notification = decode(delivery["Body"], Notification, "SNS's wrapper")
+            request = parse(notification)
+        except MalformedError as error:
+            self._events["malformed"] += 1
+            log.error("deleting what is no request", reason=str(error), body=delivery["Body"][:_LOGGED_CHARACTERS])
+            self._custody.discard(message)
+            return
+        message.place = Place.of(delivery.get("Attributes", {}).get("MessageGroupId", ""), notification)
+        self._groups.add(Pending(message, message.place, notification.message_id, request))
+
+    async def _await_people(self) -> None:
+        """Before a migration has ended, people who are enrolled would be called unique, and take others' serial ids."""
+        said, least = False, 0 if self._health.settings().sqs.start_empty else 1
+        while True:
+            with suppress(IrisMpcError):
+                if not self._health.not_ready():
+                    if self._health.monitor.db_len >= max(least, await rows_expected(self._host)):
+                        return
+                    if not said:
+                        log.warning("SQS requests wait for `iris-mpc migrate` to end; or see sqs.start_empty")
+                    said = True
+            await asyncio.sleep(10 * TICK_S if said else TICK_S)
+
+    async def _insist(self, call: Callable[[], Awaitable[None]]) -> None:
+        failures = itertools.count(1)
+        while True:
+            try:
+                return await call()
+            except AwsError as error:
+                await self._aws.pause(error, next(failures))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._ended)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._health.monitor.internal_errors += 1
+            log.error("the SQS intake has failed", exc_info=error)

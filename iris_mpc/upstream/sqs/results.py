@@ -1,0 +1,59 @@
+"""From an answer to upstream's result message. Its per-eye fields are left out: we never open those values."""
+
+import json
+from typing import Any
+
+from iris_mpc.api import Result
+from iris_mpc.server.job import UNRELATED_SHARES, Answer
+from iris_mpc.upstream.sqs.requests import Request
+
+BAD_SHARES = "failed_to_process_iris_shares"
+SKIPPED = "skipped_request_previous_node_batch"
+
+# These keep the longest result within SNS's 256 KiB.
+MAX_LISTED_SERIAL_IDS = 4000
+MAX_LISTED_REQUEST_IDS = 64
+
+
+def failure(request: Request, reason: str) -> Answer:
+    return Answer(Result(request.request_id, "rejected", error=reason))
+
+
+def error_reason(request: Request, result: Result) -> str | None:
+    if request.kind == "update" and result.status == "duplicate":
+        return f"the new templates match serial id {result.matches[0].serial_id}"
+    return BAD_SHARES if result.error == UNRELATED_SHARES else result.error
+
+
+def render(request: Request, answer: Answer, party: int) -> str:
+    reason = error_reason(request, answer.result)
+    common = {"node_id": party, **request.name, "error": True if reason else None, "error_reason": reason}
+    return json.dumps(common | _particulars(request, answer), separators=(",", ":"))
+
+
+def _particulars(request: Request, answer: Answer) -> dict[str, Any]:
+    result, newcomers = answer.result, answer.same_batch
+    stored = [serial_id for serial_id in result.matched_serial_ids if serial_id not in newcomers]
+    stored = stored[:MAX_LISTED_SERIAL_IDS]
+    in_batch = [newcomers[serial_id] for serial_id in result.matched_serial_ids if serial_id in newcomers]
+    matches = {
+        "matched_serial_ids": None if result.status in ("enrolled", "rejected") else stored,
+        "matched_batch_request_ids": in_batch[:MAX_LISTED_REQUEST_IDS],
+    }
+    if request.message_type == "uniqueness":
+        mirrored = result.mirror_matched_serial_ids[:MAX_LISTED_SERIAL_IDS]
+        return matches | {
+            "is_match": result.status == "duplicate",
+            "serial_id": result.serial_id,
+            "full_face_mirror_attack_detected": bool(mirrored and not result.matched_serial_ids),
+            "full_face_mirror_matched_serial_ids": mirrored or None,
+        }
+    if request.message_type == "reauth":
+        return {
+            "success": result.status == "verified",
+            "matched_serial_ids": stored,
+            "or_rule_used": bool(request.either_eye_serial_ids),
+        }
+    if request.kind == "delete":
+        return {"success": result.status == "deleted"}
+    return matches if request.kind == "check" else {}

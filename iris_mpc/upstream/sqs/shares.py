@@ -1,0 +1,110 @@
+"""Fetches a request's S3 object and opens this party's sealed box in it."""
+
+import asyncio
+import base64
+import hashlib
+import itertools
+import time
+from collections import Counter
+from contextlib import suppress
+
+import msgspec
+import structlog
+from nacl.exceptions import CryptoError
+from nacl.public import PrivateKey, SealedBox
+
+from iris_mpc.server.settings import SqsSettings
+from iris_mpc.upstream.galois import CODE_BYTES, to_parts
+from iris_mpc.upstream.sqs.aws import Aws, AwsError
+from iris_mpc.upstream.sqs.requests import MalformedError, decode
+
+log = structlog.get_logger()
+
+MAX_OBJECT_BYTES = 2 * 2**20  # four times an ordinary one
+_PREFIX_BYTES = 8
+# Without s3:ListBucket, a missing object reads as AccessDenied.
+_OBJECT_FAULTS = {"NoSuchKey", "AccessDenied", "InvalidObjectState", "KeyTooLongError", "InvalidURI", "InvalidArgument"}
+
+
+class _Codes(msgspec.Struct):
+    left_iris_code_shares: bytes
+    right_iris_code_shares: bytes
+
+
+class Shares:
+    def __init__(self, aws: Aws, settings: SqsSettings, party: int, events: Counter[str]) -> None:
+        self._aws, self._settings, self._party, self._events = aws, settings, party, events
+        self._object = msgspec.defstruct(
+            "Object",
+            [("box", bytes), ("hash", str | None, None)],
+            rename={"box": f"iris_share_{party}", "hash": f"iris_hashes_{party}"},
+        )
+        self._boxes: list[SealedBox[PrivateKey]] = []
+        self._loaded_at = 0.0
+        self._loading = asyncio.Lock()
+
+    async def load_keys(self, since: float) -> None:
+        """Reads the current and the previous key, unless that has happened after `since`. Raises AwsError."""
+        async with self._loading:
+            if self._boxes and self._loaded_at > since:
+                return
+            name, now = f"{self._settings.environment}/iris-mpc/ecdh-private-key-{self._party}", time.monotonic()
+            if not (current := _box(await self._aws.secret(name, "AWSCURRENT"))):
+                raise AwsError(f"the secret {name} is not base64 of 32 bytes")
+            try:
+                previous = _box(await self._aws.secret(name, "AWSPREVIOUS"))
+            except AwsError as error:
+                if error.code != "ResourceNotFoundException":
+                    raise
+                previous = None
+            self._boxes, self._loaded_at = [current, previous] if previous else [current], now
+
+    async def part(self, key: str) -> bytes:
+        """This party's `Job.part`. Raises MalformedError."""
+        started, failures = time.monotonic(), itertools.count(1)
+        while True:
+            try:
+                return self._convert(await self._unseal(key, started))
+            except AwsError as error:
+                if time.monotonic() - started > self._settings.share_timeout:
+                    raise MalformedError(f"{error} (tried for sqs.share_timeout)") from None
+                await self._aws.pause(error, next(failures))
+
+    async def _unseal(self, key: str, started: float) -> bytes:
+        try:
+            data = await self._aws.download(key, MAX_OBJECT_BYTES)
+        except AwsError as error:
+            raise (MalformedError(str(error)) if error.code in _OBJECT_FAULTS else error) from None
+        if data is None:
+            raise MalformedError(f"the S3 object is longer than {MAX_OBJECT_BYTES:,} bytes")
+        box, stated_hash = msgspec.structs.astuple(decode(data, self._object, "the S3 object"))
+        if (plain := self._open(box)) is None:
+            await self.load_keys(since=started)  # the key may have been rotated
+            if (plain := self._open(box)) is None:
+                raise MalformedError("neither the current nor the previous key opens the share")
+        if hashlib.sha256(plain).hexdigest() != stated_hash:
+            self._events["hash_mismatch"] += 1
+            log.warning("a share's hash is not the stated one; it is used all the same", s3_key=key)
+        return plain
+
+    def _open(self, sealed: bytes) -> bytes | None:
+        for box in self._boxes:
+            with suppress(CryptoError):
+                return box.decrypt(sealed)
+        return None
+
+    def _convert(self, plain: bytes) -> bytes:
+        codes = msgspec.structs.astuple(decode(plain, _Codes, "the share"))
+        for code in codes:
+            if len(code) != _PREFIX_BYTES + CODE_BYTES:
+                raise MalformedError(f"a code share has {len(code):,} bytes, not {_PREFIX_BYTES + CODE_BYTES:,}")
+            if int.from_bytes(code[:_PREFIX_BYTES], "little") != self._party + 1:
+                raise MalformedError(f"a code share is not party {self._party}'s")
+        return to_parts(self._party, b"".join(code[_PREFIX_BYTES:] for code in codes))
+
+
+def _box(secret: str) -> SealedBox[PrivateKey] | None:
+    try:
+        return SealedBox(PrivateKey(base64.b64decode(secret.strip(), validate=True)))
+    except (ValueError, CryptoError):
+        return None

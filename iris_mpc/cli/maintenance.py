@@ -13,8 +13,8 @@ from iris_mpc.cli.serve import PartyFile
 from iris_mpc.errors import ConfigError, UnreachableError
 
 if TYPE_CHECKING:
-    from iris_mpc.server.history.offline import RollbackPlan
-    from iris_mpc.store.records import Head
+    from iris_mpc.store.records import Head, Rollback
+    from iris_mpc.store.store import Store
 
 app = typer.Typer()
 
@@ -56,6 +56,8 @@ def refresh(config: PartyFile) -> None:
                 time.sleep(_POLL_S)
         except UnreachableError as error:
             raise UnreachableError(f"{error}; the refresh goes on by itself once the cluster is ready") from None
+    written = control.call(settings, "checkpoint")  # returns once all three have overwritten their old spectra
+    control.call(settings, "release", written["batch"])
     emit([json_line({"refreshed": started["people"]})])
 
 
@@ -67,7 +69,7 @@ def recover(config: PartyFile) -> None:
 
     settings = load_settings(config)
     mark_for_recovery(settings)
-    emit([f"party {settings.party} will be rebuilt from the other two when it next serves"])
+    emit([f"party {settings.party} will get whatever it lacks from the other two when it next serves"])
 
 
 @app.command(rich_help_panel=PANEL)
@@ -76,24 +78,45 @@ def rollback(
     more: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Further parties' settings.")] = None,
     to_batch: Annotated[int | None, typer.Option(min=0, help="The checkpoint. Without it, they are listed.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Take back a rollback that is still pending.")] = False,
+    rescue: Annotated[
+        bool, typer.Option("--rescue", help="After two parties lost data: accept a batch without a checkpoint here.")
+    ] = False,
 ) -> None:
     """Return stopped parties to a checkpoint. The cluster serves again once all three have named the same one."""
-    from iris_mpc.server.history.offline import intact_head, open_store, plan_rollback
+    from iris_mpc.server.history.offline import open_store
     from iris_mpc.server.settings import load_settings
 
+    if cancel and to_batch is not None:
+        raise ConfigError("--cancel takes no --to-batch")
     parties = [load_settings(path) for path in dict.fromkeys(path.resolve() for path in (*config, *(more or ())))]
-    if empty := [party for party in parties if not party.data_dir.is_dir()]:
+    if not rescue and (empty := [party for party in parties if not party.data_dir.is_dir()]):
         raise ConfigError(f"party {empty[0].party} has no data in {empty[0].data_dir}")
     with ExitStack() as stack:
-        stores = [stack.enter_context(closing(open_store(party))) for party in parties]
-        if to_batch is None:
-            _list([(party.party, intact_head(store)) for party, store in zip(parties, stores, strict=True)])
+        stores = [(party.party, stack.enter_context(closing(open_store(party)))) for party in parties]
+        if to_batch is None and not cancel:
+            _list([(party, store.head()) for party, store in stores])
             return
-        plans = [plan_rollback(store, to_batch) for store in stores]  # all are checked before any is applied
-        for party, plan in zip(parties, plans, strict=True):
+        plans = [_plan(store, to_batch, rescue) for _, store in stores]  # all are checked before any is marked
+        for (party, store), (mark, description) in zip(stores, plans, strict=True):
             if not dry_run:
-                plan.apply()
-            emit([f"{'dry run: ' * dry_run}party {party.party} {_describe(plan)}"])
+                store.mark(rollback=mark)
+            emit([f"{'dry run: ' * dry_run}party {party} {description}"])
+
+
+def _plan(store: "Store", batch: int | None, rescue: bool) -> tuple["Rollback | None", str]:
+    """The mark for one party, and what it means. Restoring the backup of a pending rollback is cancelling it."""
+    from iris_mpc.server.history.offline import check_cancellable, plan_rollback
+
+    now, pending = store.head().batch, store.marks().rollback
+    if batch is None or (batch == now and pending and pending.batch != now and not rescue):
+        check_cancellable(store)
+        return None, f"stays at batch {now}: its rollback is taken back"
+    backup = "" if rescue else f". Batch {now} is kept as a backup: restore it with --to-batch {now}"
+    return (
+        plan_rollback(store, batch, rescue=rescue),
+        f"returns from batch {now} to batch {batch}, undoing the enrolments and updates since{backup}",
+    )
 
 
 def _list(heads: list[tuple[int, "Head"]]) -> None:
@@ -105,14 +128,4 @@ def _list(heads: list[tuple[int, "Head"]]) -> None:
             for c in head.checkpoints
             for kept in ["pinned" if c.pinned else "until pruned"]
         ),
-    )
-
-
-def _describe(plan: "RollbackPlan") -> str:
-    head = plan.head
-    if plan.rollback is None:
-        return f"stays at batch {head.batch}: its rollback is taken back"
-    return (
-        f"returns from batch {head.batch} to batch {plan.rollback.batch}, undoing the enrolments and updates since. "
-        f"Batch {head.batch} is kept as a backup: restore it with --to-batch {head.batch}"
     )

@@ -12,14 +12,14 @@ from iris_mpc.errors import ConfigError, LinkError
 from iris_mpc.server import sync_state
 from iris_mpc.server.agreement import Agreement, agree
 from iris_mpc.server.batch.preflight import earlier_answer, preflight
-from iris_mpc.server.batch.refresh import refresh_batch
+from iris_mpc.server.batch.refresh import Refresher
 from iris_mpc.server.batch.replay import as_replayed
 from iris_mpc.server.batch.run import run_batch
 from iris_mpc.server.batch.suspects import Strikes
 from iris_mpc.server.context import Context
 from iris_mpc.server.history.commit import Draft, commit, settle
 from iris_mpc.server.inbox import Inbox
-from iris_mpc.server.job import DroppedError, Job
+from iris_mpc.server.job import Answer, DroppedError, Job
 from iris_mpc.server.orders import Orders, draft_for
 from iris_mpc.server.settings import Settings
 from iris_mpc.server.shards.schedule import Schedule
@@ -40,8 +40,9 @@ class Desk:
     settings: Callable[[], Settings]
     inbox: Inbox
     schedule: Schedule
+    strikes: Strikes
     orders: Orders = field(default_factory=Orders)
-    strikes: Strikes = field(default_factory=Strikes)
+    refresher: Refresher = field(default_factory=Refresher)
     stopping: threading.Event = field(default_factory=threading.Event)
 
 
@@ -50,7 +51,7 @@ class Loop:
         self._context, self._desk, self._monitor = context, desk, context.monitor
         self._looked_up: set[str] = set()
         self._bytes_sent = Counter[tuple[int, int]]()
-        self._refresh_turn = False
+        self._jobs_first = True
         self._pause_s = _FIRST_PAUSE_S
 
     def run(self) -> None:
@@ -73,22 +74,23 @@ class Loop:
         """An operator's order comes first. A refresh takes every other batch."""
         if agreement.order:
             return self._obey(*agreement.order)
-        self._refresh_turn = not (jobs and self._refresh_turn)
-        if self._context.head.refresh_left and self._refresh_turn and not agreement.full:
+        if self._context.head.refresh_left and not agreement.full and not (jobs and self._jobs_first):
+            self._jobs_first = True
             with self._monitor.stage("refresh"):
-                return refresh_batch(self._context)
-        self._refresh_turn = False
+                return self._desk.refresher.next_batch(self._context)
+        self._jobs_first = False
         return self._run_jobs(jobs[: agreement.batch_size], agreement) if jobs else None
 
     def _run_jobs(self, jobs: list[Job], agreement: Agreement) -> Draft:
         context, strikes = self._context, self._desk.strikes
         for job in jobs:
             job.started = True
-        with self._monitor.stage("preflight"), strikes.blaming(jobs):
-            tasks = preflight(context, jobs, strikes, agreement.full)
-        with strikes.blaming(task.job for task in tasks):
-            draft = run_batch(context, tasks, agreement)
-            context.link.confirm()
+        counts = strikes.strike(jobs)
+        with self._monitor.stage("preflight"):
+            tasks = preflight(context, jobs, counts, agreement.full)
+        strikes.take_back(jobs[len(tasks) : len(counts)])
+        draft = run_batch(context, tasks, agreement)
+        context.link.confirm()
         self._monitor.batches += 1
         self._monitor.last_batch_fill = len(tasks)
         return draft
@@ -111,7 +113,7 @@ class Loop:
         """The next SyncState is also what tells each party that the other two have committed."""
         context, schedule = self._context, self._desk.schedule
         draft.checkpoint = draft.checkpoint or schedule.is_due(context.head, agreement.checkpoint_interval)
-        with self._monitor.stage("commit"), self._desk.strikes.blaming(job for job, _ in draft.answers):
+        with self._monitor.stage("commit"):
             head = commit(context, draft, agreement.time)
         jobs, agreement = self._sync(head, {job.queue_id for job, _ in draft.answers})
         with self._monitor.stage("settle"):
@@ -127,6 +129,14 @@ class Loop:
         self._desk.strikes.clear(job for job, _ in draft.answers)
         for job, answer in draft.answers:
             self._monitor.results[job.kind, answer.result.status] += 1
+            self._answer(job, answer)
+
+    def _answer(self, job: Job, answer: Answer) -> None:
+        if answer.result.status == "deleted" and not self._context.store.scrub():
+            self._desk.inbox.withdraw(
+                [job], "another program is reading the database, which holds up the erasure", for_good=False
+            )
+        else:
             self._desk.inbox.answer(job, answer)
 
     def _wait(self, batch_size: int, *, idle: bool) -> None:
@@ -144,6 +154,7 @@ class Loop:
         context, inbox, settings = self._context, self._desk.inbox, self._desk.settings()
         queued, deleted = inbox.snapshot()
         queued = self._unanswered({key: job for key, job in queued.items() if key not in (running or ())})
+        context.store.scrub()
         shards = context.shards.status()
         self._desk.schedule.observe(shards)
         buffers = context.link.gather(sync_state.serialize(self._state(head, shards, list(queued), deleted)))
@@ -156,10 +167,8 @@ class Loop:
         inbox.withdraw(dropped, "another party has dropped the request", for_good=False, error=DroppedError)
         inbox.expire({*agreement.common, *(running or ())}, settings.request_timeout)
         self._desk.orders.reply(context.head, agreement.checkpointed, shards.written.error)
-        self._monitor.batch_size, self._monitor.checkpoint_interval = (
-            agreement.batch_size,
-            agreement.checkpoint_interval,
-        )
+        self._monitor.batch_size = agreement.batch_size
+        self._monitor.checkpoint_interval = agreement.checkpoint_interval
         self._note_residence(shards.resident_share)
         self._report()
         return [queued[key] for key in agreement.common], agreement
@@ -193,7 +202,7 @@ class Loop:
         for outcome in self._context.store.facts(Outcome, fresh):
             job = fresh[outcome.key]
             if self._context.head.includes(outcome.batch) and (answer := earlier_answer(job, outcome, job.serial_id)):
-                self._desk.inbox.answer(job, as_replayed(answer))
+                self._answer(job, as_replayed(answer))
                 queued.pop(job.queue_id, None)
         self._looked_up = set(queued)
         return queued

@@ -62,9 +62,8 @@ class Orders:
     def reply(self, head: Head, checkpointed: int, write_error: str | None) -> None:
         """Answers the orders that are settled; a checkpoint, once all three have written it."""
         for ticket in list(self._tickets):
-            if ticket.done_in is None or ticket.done_in > (
-                checkpointed if ticket.order == Order.CHECKPOINT else head.batch
-            ):
+            reached = checkpointed if ticket.order == Order.CHECKPOINT else head.batch
+            if ticket.done_in is None or ticket.done_in > reached:
                 continue
             if ticket.order == Order.CHECKPOINT and write_error:
                 problem = f"batch {ticket.done_in} is pinned, but its spectra could not be written: {write_error}"
@@ -79,7 +78,7 @@ class Orders:
 
     def fail_all(self, reason: str) -> None:
         for ticket in list(self._tickets):
-            self.fail(ticket, UnreachableError(f"the cluster is not ready: {reason}"))
+            self.fail(ticket, UnreachableError(f"the cluster is not ready, and may not have obeyed: {reason}"))
 
     def _remove(self, ticket: Ticket) -> bool:
         with self._lock:

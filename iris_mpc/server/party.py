@@ -10,9 +10,10 @@ from iris_mpc.compute.backend import Backend
 from iris_mpc.errors import IrisMpcError, LinkError, StoreError
 from iris_mpc.mpc.session import Session
 from iris_mpc.net.link import Epoch, Link
+from iris_mpc.server.batch.suspects import Strikes
 from iris_mpc.server.context import Context
 from iris_mpc.server.history.decide import Impasse
-from iris_mpc.server.history.offline import intact_head, open_store
+from iris_mpc.server.history.offline import open_store
 from iris_mpc.server.history.rejoin import rejoin
 from iris_mpc.server.inbox import Inbox
 from iris_mpc.server.loop import HEARTBEAT_S, Desk, Loop
@@ -47,7 +48,7 @@ class Party:
         self.store = open_store(first)
         own = open_shard(first, 0, backend, self.store.folder)
         self.shards = ShardGroup(backend, own, Roster(settings, monitor.advance))
-        self._desk = Desk(settings, inbox, Schedule(self.shards))
+        self._desk = Desk(settings, inbox, Schedule(self.shards), Strikes(first.data_dir / "strikes"))
         self._link: Link | None = None
         self._abandoned = False
         self._faults = 0
@@ -72,16 +73,16 @@ class Party:
         """Finishes and settles the batch, and completes the checkpoint."""
         self._desk.stopping.set()
         self._desk.inbox.wake()
-        if self._monitor.not_ready and self._link:  # there is no batch, and loading resumes at the next start
-            self._link.close()
+        if self._monitor.not_ready and (link := self._link):  # there is no batch, and loading resumes at the next start
+            link.close()
 
     def abandon(self) -> None:
         """Gives the batch up now. The three sort out at their next meeting whether it counts."""
         self._abandoned = True
         self.stop()
         self.shards.abandon()
-        if self._link:
-            self._link.close()
+        if link := self._link:
+            link.close()
 
     def command(self, name: str, argument: int | None = None) -> Future[dict[str, Any]]:
         """Passes an operator's order to the cluster: "checkpoint", "release" (of a batch's) or "refresh".
@@ -100,7 +101,7 @@ class Party:
 
     def recall(self, keys: Collection[bytes]) -> dict[bytes, Outcome]:
         """The stored outcomes of these requests, to any thread. Those of the last batch may not be settled yet."""
-        head = intact_head(self.store)
+        head = self.store.head()
         return {outcome.key: outcome for outcome in self.store.facts(Outcome, keys) if head.includes(outcome.batch)}
 
     def _try_epoch(self) -> None:

@@ -56,11 +56,17 @@ def transaction(engine: Engine) -> Iterator[Connection]:
         yield connection
 
 
-def scrub(engine: Engine) -> None:
-    """Removes what deleted rows have left behind, as far as the database allows."""
+def scrub(engine: Engine) -> bool:
+    """Removes what deleted rows have left behind, as far as the database allows. False if a reader is in the way."""
+    if engine.name != "sqlite":
+        return True
     with _store_errors(), engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-        if engine.name == "sqlite" and connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
-            raise StoreError("another program is reading the database, so deleted rows cannot be erased")
+        patience_ms = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+        connection.exec_driver_sql("PRAGMA busy_timeout=0")
+        try:
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={patience_ms}")
 
 
 @contextmanager

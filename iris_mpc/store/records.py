@@ -38,6 +38,7 @@ class Head(View, frozen=True, kw_only=True):
 
     digest: bytes
     timeline: int = 0
+    rolled_back_by: tuple[int, ...] = ()  # the names of the three Rollbacks that began this timeline
     checkpoints: tuple[Checkpoint, ...] = ()
     refresh_left: int = 0  # a running refresh has yet to reach the serial ids up to this one
 
@@ -134,6 +135,7 @@ class Changes(Struct, frozen=True):
 class Rollback(Struct, frozen=True):
     """An operator's decision to return to a checkpoint, with what that must not undo."""
 
+    name: int  # random
     batch: int
     timeline: int  # the one that it leaves
     db_len: int

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from iris_mpc.errors import ConfigError, StoreFullError
 from iris_mpc.store.engine import open_engine, scrub, transaction
@@ -35,7 +35,7 @@ class Store:
         self, data_dir: Path, database_url: str | None, *, cluster_id: str, party: int, width: int, min_free_disk: int
     ) -> None:
         self.origin = Head(digest=hashlib.sha256(b"iris-mpc history " + cluster_id.encode()).digest())
-        self._full_until = 0.0
+        self._full_until, self._scrubbed = 0.0, False
         with ExitStack() as stack:
             self.folder = DataFolder(data_dir, min_free_disk)
             stack.callback(self.folder.close)
@@ -55,11 +55,14 @@ class Store:
 
     # History
 
-    def head(self, batch: int | None = None) -> Head | None:
-        """The state after a batch, by default the last one committed. None if it is missing or damaged."""
+    def head(self) -> Head:
+        """The state after the last batch committed; or, if that record is damaged, after the last one intact."""
         with self._transaction() as connection:
-            if batch is None:
-                batch = connection.scalar(select(func.max(batches.c.batch))) or 0
+            return self._head(connection)
+
+    def head_at(self, batch: int) -> Head | None:
+        """None if that batch is missing or damaged."""
+        with self._transaction() as connection:
             return next(iter(select_heads(connection, batches.c.batch == batch)), None) if batch else self.origin
 
     def marks(self) -> Marks:
@@ -82,16 +85,19 @@ class Store:
         settled = self.marks().settled
         if settled == head.batch:  # a party whose disk is full can then start without writing
             return
-        before = self.head(settled) or self.origin
+        before = self.head_at(settled) or self.origin
         with self._transaction() as connection:
             purged = purge(connection, before, head)
             self._mark(connection, settled=head.batch)
-        if purged:
-            self.scrub()
+        self._scrubbed = self._scrubbed and not purged
+        self.scrub()
 
-    def scrub(self) -> None:
-        with self._noting_full():
-            scrub(self.engine)
+    def scrub(self) -> bool:
+        """Whether deleted rows are gone from the files. They stay while another program is reading the database."""
+        if not self._scrubbed:
+            with self._noting_full():
+                self._scrubbed = scrub(self.engine)
+        return self._scrubbed
 
     def undo_to(self, batch: int) -> None:
         """Forgets every later batch. With 0, forgets everything."""
@@ -99,6 +105,7 @@ class Store:
             for table in (batches, entries, facts):
                 connection.execute(delete(table).where(table.c.batch > batch) if batch else delete(table))
             self._mark(connection, settled=min(batch, self._marks(connection).settled))
+        self._scrubbed = False
 
     def page_end(self, after: int, last: int, rows: int) -> int:
         """The batch up to which about `rows` rows a table were written since `after`."""
@@ -159,11 +166,20 @@ class Store:
             connection.execute(delete(entries).where(entries.c.serial_id == serial_id))
             insert_changes(connection, Changes(entries=list(merged.values())), db_len=serial_id)
 
-    def erase(self, serial_ids: Collection[int]) -> None:
-        """Deletes the entries of people whose tombstones only the peers still have."""
+    def drop_strays(self, stamps: Mapping[int, int]) -> None:
+        """Given the true stamp of some serial ids, deletes rows that carry it under another id, by damage.
+
+        A stamp of 0 says that the person was deleted, though only the peers may still have the tombstone.
+        """
+        deleted = [serial_id for serial_id, stamp in stamps.items() if not stamp]
+        homes = {stamp: serial_id for serial_id, stamp in stamps.items() if stamp}
         with self._transaction() as connection:
-            connection.execute(delete(entries).where(entries.c.serial_id.in_(list(serial_ids))))
-        self.scrub()
+            connection.execute(delete(entries).where(entries.c.serial_id.in_(deleted)))
+            found = connection.execute(select(entries.c.serial_id, entries.c.stamp).where(entries.c.stamp.in_(homes)))
+            for serial_id, stamp in found.all():
+                if serial_id != homes[stamp]:
+                    connection.execute(delete(entries).filter_by(serial_id=serial_id, stamp=stamp))
+        self._scrubbed = False
 
     def _claim(self, cluster_id: str, party: int, width: int) -> None:
         mine = {"party": party, "cluster_id": cluster_id, "width": width}
@@ -176,12 +192,14 @@ class Store:
             ]:
                 raise ConfigError(f"the database of {self.folder.path} belongs to {' and '.join(wrong)}")
 
-    def _marks(self, connection: Connection) -> Marks:
-        if marks := unpack(connection.execute(select(party_table.c.marks)).scalar_one(), _MARKS):
-            return marks
+    def _head(self, connection: Connection) -> Head:
         newest = select(batches.c.batch).order_by(batches.c.batch.desc()).limit(_HEADS_TRIED)
-        last = max((head.batch for head in select_heads(connection, batches.c.batch.in_(newest))), default=1)
-        return Marks(settled=last - 1)  # damaged; but no batch starts until the one before it is settled
+        return max((self.origin, *select_heads(connection, batches.c.batch.in_(newest))), key=lambda head: head.batch)
+
+    def _marks(self, connection: Connection) -> Marks:
+        """If they are damaged, it still holds that no batch starts until the one before it is settled."""
+        marks = unpack(connection.execute(select(party_table.c.marks)).scalar_one(), _MARKS)
+        return marks or Marks(settled=max(0, self._head(connection).batch - 1))
 
     def _mark(self, connection: Connection, **changes: Any) -> None:
         marks = pack(msgspec.structs.replace(self._marks(connection), **changes))

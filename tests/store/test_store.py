@@ -20,13 +20,14 @@ HEAD = Head(
     digest=bytes(range(32)),
     undone=((7, 8),),
     timeline=3,
+    rolled_back_by=(4, 5, 6),
     refresh_left=1,
     checkpoints=(Checkpoint(batch=1, db_len=2, time=5, pinned=True),),
 )
 ENTRY = Entry(serial_id=1, version=1, batch=1, stamp=2**63 - 1, eyes=3, reference="fäll'\0--", own=b"own", prev=b"prev")
 FACTS = [Failures(b"f", 1, 1_800_000_000, 2), Outcome(b"o", 1, b"binding", b"answer"), Tombstone((2).to_bytes(8), 1)]
 CHANGES = Changes([HEAD], [ENTRY], FACTS)
-MARKS = Marks(settled=1, recovering=True, rollback=Rollback(1, 3, 2, (2,)))
+MARKS = Marks(settled=1, recovering=True, rollback=Rollback(99, 1, 3, 2, (2,)))
 
 
 def open_store(folder, url=None, **other):

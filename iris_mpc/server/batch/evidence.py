@@ -54,7 +54,7 @@ class Evidence:
         `serial_id_of` says who a pair's `other` is by then, or None if that version does not count.
         """
         if lost := [serial_id for serial_id in self._lost[row] if serial_id_of(serial_id)]:
-            raise DamageError(f"the shares of serial id {lost[0]} are damaged at two parties: update or delete it")
+            raise DamageError(f"the shares of serial id {lost[0]} are damaged at two parties: delete that person")
         alive = [(serial_id, pair) for pair in self._pairs[row] if (serial_id := serial_id_of(pair.other))]
         groups = defaultdict(list)
         for serial_id, pair in alive:

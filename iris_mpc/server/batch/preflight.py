@@ -1,5 +1,6 @@
 """Before any share is touched: what the stores know of each job, and how many of the jobs can run together."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -8,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from iris_mpc.server.batch.suspects import MAX_STRIKES, Strikes, company
+from iris_mpc.server.batch.suspects import MAX_STRIKES, admissible
 from iris_mpc.server.collective import pool
 from iris_mpc.server.context import Context
 from iris_mpc.server.job import ADDS, STORES, TARGETS, VERIFIES, WRITES, Answer, Job
@@ -23,6 +24,7 @@ class Task:
 
     job: Job
     target: int | None = None  # the person that it names
+    shadows: Sequence[int] = ()  # to delete too: enrolments with the target's reference that were rolled back
     holder: int | None = None  # who has the reference that it wants to store
     failures: Failures | None = None  # the target's
     earlier: Answer | None = None  # the settled answer, if the job has run before
@@ -41,26 +43,53 @@ class _Findings(Struct):
     holders: list[Entry]  # without shares
 
 
-def preflight(context: Context, jobs: Sequence[Job], strikes: Strikes, full: Sequence[int]) -> list[Task]:
-    """Tasks for the first of the jobs, equal at all three parties: they pool their records, so damage hides none."""
-    findings = pool(context.link, _look_up(context, jobs, strikes), _Findings)
+class _People:
+    """Who has which reference, among the entries that the parties looked up."""
+
+    def __init__(self, context: Context, entries: Iterable[Entry]) -> None:
+        self._references: dict[int, str] = {}
+        self._holders: dict[str | None, int] = {}
+        self._hidden: defaultdict[str | None, set[int]] = defaultdict(set)  # only a rollback's backup shows them
+        for entry in entries:
+            if entry.reference is not None:
+                self._references[entry.serial_id] = entry.reference
+                if context.index.stamp(entry.serial_id):
+                    self._holders[entry.reference] = entry.serial_id
+                else:
+                    self._hidden[entry.reference].add(entry.serial_id)
+
+    def holder(self, reference: str | None) -> int | None:
+        return self._holders.get(reference)
+
+    def to_erase(self, job: Job) -> list[int]:
+        """The person named, if there is one, and then the hidden ones with their reference."""
+        reference = self._references.get(job.serial_id) if job.serial_id else job.reference
+        named = job.serial_id or self.holder(reference)
+        return [*filter(None, [named]), *sorted(self._hidden[reference] - {named})]
+
+
+def preflight(context: Context, jobs: Sequence[Job], strikes: Sequence[int], full: Sequence[int]) -> list[Task]:
+    """Tasks for the first of the jobs, equal at all three parties: they pool their records, so damage hides none.
+
+    `strikes` are this party's, for as many of the jobs as it is willing to run together.
+    """
+    findings = pool(context.link, _look_up(context, jobs[: len(strikes)], strikes), _Findings)
+    jobs = jobs[: min(len(party.strikes) for party in findings)]
     facts = sorted((fact for party in findings for fact in party.facts), key=attrgetter("batch"))
     outcomes = _newest(Outcome, (fact for fact in facts if context.head.includes(fact.batch)))
     failures, tombstones = _newest(Failures, facts), _newest(Tombstone, facts)
-    holders = {
-        entry.reference: entry.serial_id
-        for party in findings
-        for entry in party.holders
-        if entry.stamp == context.index.stamp(entry.serial_id)
-    }
+    people = _People(context, (entry for party in findings for entry in party.holders))
 
     tasks = []
     for position, job in enumerate(jobs):
         task = Task(job, strikes=max(party.strikes[position] for party in findings))
-        if job.kind in TARGETS:
-            task.target = holders.get(job.reference) if job.serial_id is None else job.serial_id
+        if job.kind == "delete":
+            doomed = people.to_erase(job)
+            task.target, task.shadows = next(iter(doomed), None), doomed[1:]
+        elif job.kind in TARGETS:
+            task.target = people.holder(job.reference) if job.serial_id is None else job.serial_id
         elif job.kind in ADDS:
-            task.holder = holders.get(job.reference)
+            task.holder = people.holder(job.reference)
         key = serial_key(task.target) if task.target else b""
         task.failures = failures.get(key)
         outcome = outcomes.get(job.key)
@@ -71,6 +100,7 @@ def preflight(context: Context, jobs: Sequence[Job], strikes: Strikes, full: Seq
             fault = next(filter(None, (party.faults[position] for party in findings)), None)
             task.refusal = fault or _refusal(context, task, key in tombstones, full)
         tasks.append(task)
+    del tasks[admissible([task.strikes for task in tasks]) :]
     return tasks[: _independent(tasks, context.head.db_len)]
 
 
@@ -83,9 +113,12 @@ def earlier_answer(job: Job, outcome: Outcome, target: int | None) -> Answer | N
     return None if outcome.binding != job.binding or other_target else answer
 
 
-def _look_up(context: Context, jobs: Sequence[Job], strikes: Strikes) -> _Findings:
+def _look_up(context: Context, batch: Sequence[Job], strikes: Sequence[int]) -> _Findings:
     store = context.store
-    holders = store.entries(references={job.reference for job in jobs if job.reference is not None})
+    jobs = [job for job, count in zip(batch, strikes, strict=True) if count < MAX_STRIKES]  # this may be what fails
+    doomed = store.entries({job.serial_id for job in jobs if job.kind == "delete" and job.serial_id})
+    references = {job.reference for job in jobs} | {entry.reference for entry in doomed}
+    holders = store.entries(references=[reference for reference in references if reference is not None])
 
     def keys(kinds: Iterable[str]) -> set[bytes]:
         named = {job.serial_id for job in jobs if job.kind in kinds and job.serial_id}
@@ -96,7 +129,7 @@ def _look_up(context: Context, jobs: Sequence[Job], strikes: Strikes) -> _Findin
         *store.facts(Tombstone, keys(TARGETS)),
         *store.facts(Failures, keys(VERIFIES)),
     ]
-    return _Findings([job.fault for job in jobs], list(map(strikes.of, jobs)), facts, [e.holding() for e in holders])
+    return _Findings([job.fault for job in batch], list(strikes), facts, [e.holding() for e in holders])
 
 
 def _newest(kind: type[F], facts: Iterable[Fact]) -> dict[bytes, F]:
@@ -130,17 +163,16 @@ def _independent(tasks: Sequence[Task], db_len: int) -> int:
     So everything but the matches can be looked up before the batch runs.
     """
     changed: set[object] = set()
-    grows, room = False, len(tasks)
+    grows = False
     for position, task in enumerate(tasks):
         job = task.job
-        room = min(room, company(task.strikes))
-        serial_ids = {task.target, task.holder, *job.either_eye_serial_ids} - {None}
+        serial_ids = {task.target, task.holder, *task.shadows, *job.either_eye_serial_ids} - {None}
         newcomer = grows and any(serial_id and serial_id > db_len for serial_id in serial_ids)
-        if position >= room or newcomer or changed & {job.key, job.reference, *serial_ids}:
+        if newcomer or changed & {job.key, job.reference, *serial_ids}:
             return position
         if job.durable or (task.runs and job.kind in WRITES):
             changed.add(job.key)
         if task.runs and job.kind in WRITES:
-            changed |= {task.target, job.reference} - {None}
+            changed |= {task.target, job.reference, *task.shadows} - {None}
             grows = grows or job.kind in ADDS
     return len(tasks)

@@ -1,5 +1,7 @@
 """One batch of a refresh: new shares of the same templates, which are useless together with any old ones."""
 
+import time
+
 import msgspec
 import numpy as np
 
@@ -10,11 +12,33 @@ from iris_mpc.server.context import Context
 from iris_mpc.server.history.commit import Draft
 from iris_mpc.server.people.fetch import ENTRIES_PER_FETCH, as_bits, fetch
 
+_TRIES = 5  # each with a quarter as many people
+PAUSE_S = 60
 
-def refresh_batch(context: Context) -> Draft:
+
+class Refresher:
+    """Keeps a refresh whose batches fail from taking the service down with it."""
+
+    def __init__(self) -> None:
+        self._left, self._tries, self._resume_at = 0, 0, 0.0
+
+    def next_batch(self, context: Context) -> Draft | None:
+        """None while any party pauses."""
+        if context.head.refresh_left != self._left:
+            self._left, self._tries, self._resume_at = context.head.refresh_left, 0, 0.0
+        wanted = 0 if time.monotonic() < self._resume_at else max(1, ENTRIES_PER_FETCH >> 2 * self._tries)
+        if not (count := min(pool(context.link, wanted, int))):
+            return None
+        self._tries += 1
+        if self._tries >= _TRIES:
+            self._resume_at = time.monotonic() + PAUSE_S
+        return _refresh(context, count)
+
+
+def _refresh(context: Context, count: int) -> Draft:
     """Takes the highest serial ids that are left, with the older versions that checkpoints keep."""
     last = context.head.refresh_left
-    left = max(0, last - ENTRIES_PER_FETCH)
+    left = max(0, last - count)
     draft = Draft(head={"refresh_left": left}, checkpoint=left == 0)  # the checkpoint overwrites the old spectra
     mine = [(e.serial_id, e.version, e.batch, e.stamp) for e in context.store.entries(range(left + 1, last + 1))]
     pooled = sorted(row for party in pool(context.link, mine, list[tuple[int, int, int, int]]) for row in party)

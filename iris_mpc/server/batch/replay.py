@@ -125,7 +125,8 @@ class Replay:
     def _delete(self, task: Task, serial_id: int) -> Answer:
         self._gone.add(serial_id)
         self._references.pop(serial_id, None)
-        self._note(Tombstone(serial_key(serial_id), self._batch))
+        for doomed in (serial_id, *task.shadows):
+            self._note(Tombstone(serial_key(doomed), self._batch))
         return self._result(task, "deleted", serial_id)
 
     def _hits(self, row: int) -> list[Hit]:

@@ -1,8 +1,11 @@
 """Finds a request that keeps failing its batch: first smaller batches, then alone, then a rejection."""
 
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
 
 from iris_mpc.api import MAX_BATCH_SIZE
 from iris_mpc.server.inbox import MAX_REQUESTS
@@ -11,32 +14,47 @@ from iris_mpc.server.job import Job
 MAX_STRIKES = 9  # the last three of them alone
 
 
-def company(strikes: int) -> int:
-    """The largest batch for a request that has been in so many failed ones. One failure is a party's, not its own."""
-    return max(1, MAX_BATCH_SIZE >> 2 * max(0, strikes - 1))
+def admissible(strikes: Sequence[int]) -> int:
+    """How many requests, from the first, may share a batch. A single failure is put down to a party."""
+    room = len(strikes)
+    for position, count in enumerate(strikes):
+        room = min(room, max(1, MAX_BATCH_SIZE >> 2 * max(0, count - 1)))
+        if position >= room:
+            return position
+    return len(strikes)
 
 
 class Strikes:
-    """How many batches have failed with each request in them, across attempts and epochs."""
+    """How many batches have failed with each request in them, across attempts, epochs and restarts.
 
-    def __init__(self) -> None:
-        self._counts: OrderedDict[bytes, int] = OrderedDict()
+    A strike is given before the batch, and cleared with the answer, so that it counts even if the process dies.
+    """
 
-    def of(self, job: Job) -> int:
-        return self._counts.get(job.key, 0)
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._counts: dict[bytes, int] = {}  # oldest first
+        with suppress(OSError, msgspec.DecodeError):
+            self._counts = msgspec.msgpack.decode(file.read_bytes().rstrip(b"\0"), type=dict[bytes, int])
 
-    @contextmanager
-    def blaming(self, jobs: Iterable[Job]) -> Iterator[None]:
-        """If the block fails, each of the jobs gets a strike."""
-        try:
-            yield
-        except Exception:
-            for key in {job.key for job in jobs}:
-                self._counts[key] = self._counts.pop(key, 0) + 1
-            while len(self._counts) > MAX_REQUESTS:
-                self._counts.popitem(last=False)
-            raise
+    def strike(self, jobs: Sequence[Job]) -> list[int]:
+        """Strikes those of the jobs that may share a batch, and returns how many strikes each had before."""
+        counts = [self._counts.get(job.key, 0) for job in jobs]
+        del counts[admissible(counts) :]
+        self._set({job.key: count + 1 for job, count in zip(jobs, counts, strict=False)})
+        return counts
+
+    def take_back(self, jobs: Iterable[Job]) -> None:
+        """For jobs that did not run after all."""
+        self._set({job.key: self._counts.get(job.key, 1) - 1 for job in jobs})
 
     def clear(self, jobs: Iterable[Job]) -> None:
-        for job in jobs:
-            self._counts.pop(job.key, None)
+        self._set({job.key: 0 for job in jobs})
+
+    def _set(self, counts: dict[bytes, int]) -> None:
+        if not counts:
+            return
+        merged = [(key, count) for key, count in (self._counts | counts).items() if count]
+        self._counts = dict(merged[-MAX_REQUESTS:])
+        # Neither truncated nor synced, which would cost every batch time. Losing the file does no harm.
+        with suppress(OSError), os.fdopen(os.open(self._file, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
+            file.write(msgspec.msgpack.encode(self._counts).ljust(os.fstat(file.fileno()).st_size, b"\0"))

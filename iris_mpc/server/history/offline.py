@@ -1,11 +1,11 @@
 """What an operator does to a stopped party's store."""
 
+import secrets
 from contextlib import closing
-from dataclasses import dataclass
 
 from iris_mpc.errors import ConfigError
 from iris_mpc.server.settings import Settings
-from iris_mpc.store.records import Head, Rollback
+from iris_mpc.store.records import Rollback
 from iris_mpc.store.store import Store
 
 
@@ -27,30 +27,27 @@ def mark_for_recovery(settings: Settings) -> None:
         store.mark(recovering=True)
 
 
-def intact_head(store: Store) -> Head:
-    if head := store.head():
-        return head
-    raise ConfigError(f"the history in {store.folder.path} is damaged: run `iris-mpc recover` for this party")
-
-
-@dataclass(frozen=True)
-class RollbackPlan:
-    store: Store
-    head: Head
-    rollback: Rollback | None  # None takes back a rollback that the cluster has not carried out yet
-
-    def apply(self) -> None:
-        """One atomic write. The three parties carry it out together when they next meet."""
-        self.store.mark(rollback=self.rollback)
-
-
-def plan_rollback(store: Store, batch: int) -> RollbackPlan:
-    head, marks = intact_head(store), store.marks()
-    if batch == head.batch and marks.rollback and marks.rollback.batch != batch:
-        return RollbackPlan(store, head, None)
+def plan_rollback(store: Store, batch: int, *, rescue: bool = False) -> Rollback:
+    """What to mark, for the three to carry out when they next meet. With `rescue`, only the peers need the batch."""
+    head, marks = store.head(), store.marks()
     batches = [checkpoint.batch for checkpoint in head.checkpoints]
-    if batch not in batches:
+    if batch not in batches and not rescue:
         choices = f"those with one are {', '.join(map(str, batches))}" if batches else "there is none yet"
         raise ConfigError(f"batch {batch} has no checkpoint in {store.folder.path}: {choices}")
-    deleted = tuple(store.deleted_between(batch + 1, marks.settled))
-    return RollbackPlan(store, head, Rollback(batch, head.timeline, head.db_len, deleted))
+    earlier = marks.rollback or Rollback(0, batch, 0, 0, ())  # it may be all that is left of the batches given up
+    return Rollback(
+        name=secrets.randbits(63),
+        batch=batch,
+        timeline=max(head.timeline, earlier.timeline),
+        db_len=max(head.db_len, earlier.db_len),
+        deleted=tuple(sorted({*store.deleted_between(batch + 1, marks.settled), *earlier.deleted})),
+    )
+
+
+def check_cancellable(store: Store) -> None:
+    """Raises ConfigError unless the store has a rollback pending, of which nothing has been carried out."""
+    head, rollback = store.head(), store.marks().rollback
+    if rollback is None:
+        raise ConfigError(f"no rollback is pending in {store.folder.path}")
+    if rollback.db_len > head.db_len or not set(rollback.deleted) <= set(store.deleted_between(0, head.batch)):
+        raise ConfigError(f"the rollback in {store.folder.path} has begun: start the three parties to finish it")

@@ -21,23 +21,24 @@ _KEYS_PER_QUERY = 10_000
 def rejoin(context: Context) -> None:
     """Sets `context.head`. Raises Impasse, at all three parties, before anything is changed."""
     link, store = context.link, context.store
-    decision = decide(_standings(context))
-    if (batch := decision.undo_to[link.party]) is not None:
-        log.info("undoing what the peers do not hold", after_batch=batch)
-        store.undo_to(batch)
-    if decision.repair:
-        _repair(context, *decision.repair, decision.head)
+    standings = _standings(context)
+    decision = decide(standings)
+    kept = decision.keeps[link.party]
+    if kept < standings[link.party].head.batch:
+        log.info("undoing what the peers do not hold", after_batch=kept)
+    store.undo_to(kept)  # damaged rows beyond the head go too
+    if (done := min(decision.keeps)) < decision.head.batch:
+        _repair(context, decision.keeps.index(done), done, decision.head)
     _settle(context, decision.head)
     if decision.rollbacks:
         _roll_back(context, decision.rollbacks)
     store.mark(recovering=False, rollback=None)
-    store.scrub()
 
 
 def _standings(context: Context) -> list[Standing]:
     store = context.store
     standings = pool(context.link, Standing(store.head(), store.marks()), Standing)
-    mine = tuple(s.head is not None and store.head(s.head.batch) == s.head for s in standings)
+    mine = tuple(store.head_at(standing.head.batch) == standing.head for standing in standings)
     holds = pool(context.link, mine, tuple[bool, bool, bool])
     return [msgspec.structs.replace(standing, holds=held) for standing, held in zip(standings, holds, strict=True)]
 
@@ -84,7 +85,7 @@ def _merge(from_next: Changes, from_prev: Changes) -> Changes:
 def _roll_back(context: Context, rollbacks: list[Rollback]) -> None:
     """An ordinary batch that hides those since the checkpoint. The state that it leaves is pinned, as the backup."""
     head = context.head
-    target = next(checkpoint for checkpoint in head.checkpoints if checkpoint.batch == rollbacks[0].batch)
+    target = next(view for view in (*head.checkpoints, head) if view.batch == rollbacks[0].batch)
     keys = sorted({serial_key(serial_id) for rollback in rollbacks for serial_id in rollback.deleted})
     pages = (keys[start : start + _KEYS_PER_QUERY] for start in range(0, len(keys), _KEYS_PER_QUERY))
     known = {tombstone.key for page in pages for tombstone in context.store.facts(Tombstone, page)}
@@ -93,6 +94,7 @@ def _roll_back(context: Context, rollbacks: list[Rollback]) -> None:
     draft = Draft(
         head={
             "timeline": max(rollback.timeline for rollback in rollbacks) + 1,
+            "rolled_back_by": tuple(rollback.name for rollback in rollbacks),
             "db_len": max(head.db_len, *(rollback.db_len for rollback in rollbacks)),
             "undone": (*target.undone, (target.batch + 1, head.batch)),
             "checkpoints": (*(c for c in head.checkpoints if c.batch != head.batch), backup),

@@ -69,8 +69,7 @@ def _resolve(context: Context, serial_ids: list[int]) -> None:
         return (LOST, BOTH) if votes[serial_id] > 1 else (0, 0)
 
     index.set(serial_ids, [row(serial_id) for serial_id in serial_ids])
-    if deleted:
-        store.erase(deleted)
+    store.drop_strays({s: index.stamp(s) for s in serial_ids if index.stamp(s) > 0 or s in deleted})
     fetch(context, [(serial_id, index.stamp(serial_id)) for serial_id in serial_ids if index.stamp(serial_id)])
 
 

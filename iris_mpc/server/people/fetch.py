@@ -44,7 +44,7 @@ def fetch(context: Context, wanted: Sequence[tuple[int, int]]) -> list[Entry | N
         for i, (entry, ours, theirs) in enumerate(zip(common[peer], sums[peer], their_sums[peer], strict=True)):
             if entry and not theirs:
                 copies[peer][i] = entry
-            elif (ours != theirs) if entry else not theirs:
+            elif len({ours, theirs} - {b""}) != 1:  # neither has it, or they differ
                 lost.add(i)
     helps = swap(link, {peer: _Help(copies[peer], sorted(lost)) for peer in link.peers}, _Help)
     lost.update(*(help_.lost for help_ in helps.values()))

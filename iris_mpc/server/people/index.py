@@ -22,9 +22,6 @@ class Index:
     def stamp(self, serial_id: int) -> int:
         return int(self._rows[serial_id, 0]) if 0 < serial_id < len(self._rows) else 0
 
-    def eyes(self, serial_id: int) -> int:
-        return int(self._rows[serial_id, 1])
-
     def set(self, serial_ids: Sequence[int], rows: Sequence[tuple[int, int]]) -> None:
         if serial_ids:
             self.rows(max(serial_ids))

@@ -47,9 +47,7 @@ class Shard:
                 self._set(slots, tags, self._backend.to_device(spectra))
                 advance()
         except OSError as error:
-            log.warning("the checkpoint cannot be read, and is discarded", error=str(error))
-            self._files.clear()
-            self._dirty.update(np.flatnonzero(self._eyes).tolist())
+            self._discard_files(error)
         return int(np.count_nonzero(self._eyes))
 
     def tags(self) -> NDArray[np.void]:
@@ -70,7 +68,10 @@ class Shard:
     def erase(self, slots: NDArray[np.int64]) -> None:
         """Blanks the slots on disk, and then in memory: a slot without a tag has no record."""
         with self._lock:
-            self._files.blank(slots)
+            try:
+                self._files.blank(slots)
+            except OSError as error:
+                self._discard_files(error)
             slots = slots[slots < self._used]
             if len(slots):
                 self._table.write(slots, self._backend.xp.zeros_like(self._table.read(slots)))
@@ -106,6 +107,12 @@ class Shard:
         if finish:
             self.flush()
         self._writer.close(finish=finish)
+
+    def _discard_files(self, error: OSError) -> None:
+        """Files that cannot be read or overwritten may hold deleted people."""
+        log.warning("the checkpoint has failed, and is discarded", error=str(error))
+        self._files.clear()
+        self._dirty.update(np.flatnonzero(self._eyes).tolist())
 
     def _set(self, slots: NDArray[np.int64], tags: NDArray[np.void], spectra: Array) -> None:
         end = int(slots.max()) + 1

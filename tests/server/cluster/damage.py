@@ -8,6 +8,7 @@ from iris_mpc.store import schema
 
 def sql(cluster, party, statement, *parameters):
     with closing(sqlite3.connect(cluster.data(party) / "store.sqlite", timeout=30)) as connection, connection:
+        connection.execute("PRAGMA secure_delete=ON")
         return connection.execute(statement, parameters).fetchall()
 
 

@@ -6,11 +6,12 @@ import pytest
 
 from iris_mpc.iris.template import Template
 from iris_mpc.server import loop
-from iris_mpc.server.batch import evidence
+from iris_mpc.server.batch import evidence, refresh
 from iris_mpc.server.job import RetryError
+from iris_mpc.store.store import Store
 from tests.server.cluster import damage
 from tests.server.cluster.model import Ask, enroll, found, person
-from tests.server.cluster.threads import PARTIES, WIDTH, ThreadCluster, split
+from tests.server.cluster.threads import PARTIES, WIDTH, Crash, ThreadCluster, split
 
 
 def statuses(results):
@@ -146,19 +147,34 @@ def test_a_durable_job_is_answered_again_without_the_peers(cluster):
     assert job.answer.result(10).result.status == "unique"
 
 
-def test_a_request_that_keeps_failing_is_isolated_and_rejected(cluster, monkeypatch):
-    run_batch = loop.run_batch
+@pytest.mark.parametrize(("parties", "error"), [([1], RuntimeError), (PARTIES, Crash)])
+def test_a_request_that_keeps_failing_is_isolated_and_rejected(cluster, monkeypatch, parties, error):
+    entries = Store.entries
 
-    def poisoned(context, tasks, agreement):
-        if context.link.party == 1 and any(task.runs and task.job.request_id == "poison" for task in tasks):
-            raise RuntimeError("a bug")
-        return run_batch(context, tasks, agreement)
+    def poisoned(store, serial_ids=(), references=()):
+        if "poison" in references and store.folder.path in map(cluster.data, parties):
+            raise error
+        return entries(store, serial_ids, references)
 
-    monkeypatch.setattr(loop, "run_batch", poisoned)
+    monkeypatch.setattr(Store, "entries", poisoned)
     cluster.errors_expected = True
-    results = cluster.run(*(Ask("enroll", person(n), request_id="poison" if n == 2 else f"{n}") for n in range(6)))
+    results = cluster.run(*(Ask("enroll", person(n), reference="poison" if n == 2 else None) for n in range(6)))
     assert [result.serial_id for result in results] == [1, 2, None, 3, 4, 5]
     assert "failed 9 batches" in results[2].error
+
+
+def test_a_refresh_that_keeps_failing_pauses_and_the_cluster_serves(cluster, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    enroll(cluster, range(2))
+    cluster.errors_expected = True
+    monkeypatch.setattr(refresh, "rerandomise", fail)
+    cluster.members[0].party.command("refresh")
+    cluster.wait(lambda: cluster.monitor().internal_errors == 5)
+    assert found(cluster, range(2)) == [1, 2]
+    assert enroll(cluster, [2]) == [3]
+    assert (cluster.monitor().internal_errors, cluster.monitor().refresh_left) == (5, 2)
 
 
 def test_past_memory_enrolment_is_rejected_and_the_rest_works(cluster, monkeypatch):

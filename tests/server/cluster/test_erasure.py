@@ -1,6 +1,8 @@
 """What is left in a party's files after a deletion or a refresh."""
 
+import sqlite3
 import stat
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -58,6 +60,42 @@ def test_a_party_that_crashes_while_deleting_erases_before_it_answers(cluster, s
     faults.plan([2], step)
     assert cluster.run(Ask("delete", serial_id=1))[0].status == "deleted"
     assert (faults.struck, traces(cluster, 2, held)) == (1, 0)
+
+
+def test_a_reader_of_the_database_holds_up_only_the_answer_to_a_deletion(cluster):
+    enroll(cluster, [100, 200])
+    cluster.command("checkpoint")
+    held, deletion = secrets_of(cluster, 0, {1}), Ask("delete", serial_id=1)
+    with closing(sqlite3.connect(cluster.data(0) / "store.sqlite")) as reader:
+        reader.execute("BEGIN").execute("SELECT count(*) FROM entries")
+        assert [bool(answer) for answer in cluster.attempt([deletion])[0]] == [False, True, True]
+        assert cluster.run(Ask("update", person(3), 2))[0].status == "updated"
+        assert found(cluster, [100, 3]) == [None, 2]
+    assert cluster.run(deletion)[0].status == "deleted"
+    assert traces(cluster, 0, held) == 0
+
+
+def test_a_checkpoint_that_cannot_be_overwritten_is_discarded(cluster, monkeypatch):
+    def refuse(*_):
+        raise OSError("no room")
+
+    enroll(cluster, [100, 200])
+    cluster.command("checkpoint")
+    held = secrets_of(cluster, 0, {1})
+    monkeypatch.setattr("iris_mpc.store.spectra_files.SpectraFiles._put", refuse)
+    assert cluster.run(Ask("delete", serial_id=1))[0].status == "deleted"
+    assert traces(cluster, 0, held) == 0
+    assert found(cluster, [100, 200]) == [None, 2]
+
+
+def test_a_row_whose_serial_id_was_damaged_does_not_outlive_the_person(cluster):
+    enroll(cluster, [100, 200])
+    cluster.command("checkpoint")
+    held = secrets_of(cluster, 0, {1})
+    cluster.stop(0)
+    damage.sql(cluster, 0, "UPDATE entries SET serial_id = 9 WHERE serial_id = 1")
+    assert cluster.run(Ask("delete", serial_id=1))[0].status == "deleted"
+    assert traces(cluster, 0, held) == 0
 
 
 def test_a_refresh_replaces_every_share_while_serving_and_keeps_rollback_possible(cluster, monkeypatch):

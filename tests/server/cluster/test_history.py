@@ -1,5 +1,7 @@
 """Stale and empty parties, recovery and rollback."""
 
+import random
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -20,9 +22,9 @@ def offline(cluster, command, parties, *arguments):
     return CliRunner().invoke(build_app(), [command, "--config", *files, *map(str, arguments)], catch_exceptions=False)
 
 
-def roll_back(cluster, batch, parties=PARTIES):
+def roll_back(cluster, batch, parties=PARTIES, *options):
     cluster.stop()
-    output = offline(cluster, "rollback", parties, "--to-batch", batch).stdout
+    output = offline(cluster, "rollback", parties, "--to-batch", batch, *options).stdout
     cluster.start()
     return output
 
@@ -50,10 +52,11 @@ def test_an_empty_party_waits_for_recover_which_resumes_after_a_crash(cluster, m
     cluster.wait(lambda: cluster.members[party].crashed)
     copied = damage.sql(cluster, party, "SELECT batch FROM batches")
     assert 0 < len(copied) < cluster.monitor((party + 1) % 3).batch
-    faults.plan([party], "before undo_to")  # it must not start again
+    committing = Counter()
+    cluster.hook = lambda number, step: committing.update([(number, step)])
     assert found(cluster, [0, 1, 2, 9, 5]) == [1, None, None, 3, 6]
     assert components(cluster, party) == before
-    assert faults.struck == 1
+    assert committing[party, "after commit"] <= (cluster.monitor().batch - len(copied) + 1) // 2
 
 
 def test_two_empty_parties_never_outvote_a_full_one(cluster):
@@ -119,21 +122,63 @@ def test_a_rollback_happens_once_whoever_crashes_in_it(cluster, step, group):
     assert cluster.monitor().timeline == 1
 
 
-def test_rollback_rescues_a_cluster_of_which_two_lost_their_newest_data(cluster, tmp_path):
+def test_a_rollback_to_the_present_can_be_cancelled(cluster):
+    enroll(cluster, [0])
+    roll_back(cluster, cluster.command("checkpoint")["batch"], [1])
+    cluster.wait_reason("a rollback needs all three")
+    cluster.stop(1)
+    offline(cluster, "rollback", [1], "--cancel")
+    assert found(cluster, [0]) == [1]
+
+
+@pytest.mark.parametrize("second", ["stale", "empty"])
+def test_a_rescue_after_two_lost_data_keeps_deletions_and_serial_ids_even_if_interrupted(cluster, tmp_path, second):
     enroll(cluster, range(2))
-    batch = cluster.command("checkpoint")["batch"]
-    for party in (1, 2):
+    for party in (2, 1):
         cluster.back_up(party, tmp_path / f"backup{party}")
         enroll(cluster, [10 + party])
-    cluster.run(Ask("delete", serial_id=1), Ask("enroll", person(5)))
-    for party in (1, 2):
-        cluster.restore(party, tmp_path / f"backup{party}")
+    for number in range(20, 28):  # no checkpoint is left that all three know
+        enroll(cluster, [number])
+    cluster.run(Ask("delete", serial_id=1))
+    cluster.restore(1, tmp_path / "backup1")
+    cluster.restore(2, tmp_path / "backup2" if second == "stale" else None)
     cluster.start()
-    cluster.wait_reason("iris-mpc rollback")
-    roll_back(cluster, batch)
-    assert found(cluster, [0, 1, 11, 12, 5]) == [None, 2, None, None, None]
-    assert enroll(cluster, [6]) == [6]
+    cluster.wait_reason("iris-mpc rollback --rescue --to-batch 2")
+
+    cluster.hook = faults = Faults()
+    faults.plan([0], "after undo_to")
+    roll_back(cluster, 2, PARTIES, "--rescue")
+    cluster.wait(lambda: faults.struck)
+    cluster.stop()
+    with pytest.raises(ConfigError, match="has begun"):
+        offline(cluster, "rollback", [0], "--cancel")
+    roll_back(cluster, 2, PARTIES, "--rescue")
+    assert found(cluster, [0, 1, 12, 11, 20]) == [None, 2, 3, None, None]
+    assert enroll(cluster, [6]) == [13]
     assert all(1 not in [row[0] for row in components(cluster, party)] for party in PARTIES)
+
+
+def test_a_damaged_head_costs_a_party_none_of_its_older_shares(cluster):
+    for number in range(3):
+        enroll(cluster, [number])
+    cluster.stop()
+    damage.flip(cluster, 0, "batches", "head", 3, random.Random(0))
+    damage.flip_entry(cluster, 1, 1, "prev", random.Random(0))
+    assert found(cluster, range(3)) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("again", "target"), [(False, {"reference": "case-3"}), (True, {"serial_id": 3})])
+def test_deleting_reaches_a_rolled_back_enrolment_with_the_same_reference(cluster, again, target):
+    enroll(cluster, [0])
+    batch = cluster.command("checkpoint")["batch"]
+    enroll(cluster, [3])
+    roll_back(cluster, batch)
+    if again:
+        enroll(cluster, [3])
+    assert cluster.run(Ask("delete", **target))[0].status == "deleted"
+    assert b"case-3" not in damage.all_bytes(cluster, 0)
+    roll_back(cluster, batch + 1)
+    assert found(cluster, [0, 3]) == [1, None]
 
 
 def test_rollback_lists_rehearses_and_refuses(cluster):

@@ -156,14 +156,10 @@ class Simulation:
         return not self.cluster.monitor().refresh_left
 
     def roll_back(self, batch, snapshot):
-        planned, self.faults.planned = self.faults.planned, {}
-        self.cluster.kill()
-        self.heal()  # a damaged party is recovered first
         self.cluster.kill()
         for party in PARTIES:
             with closing(open_store(self.cluster.settings[party])) as store:
-                plan_rollback(store, batch).apply()
-        self.faults.planned = planned
+                store.mark(rollback=plan_rollback(store, batch, rescue=party == self.victim))
         self.model.roll_back(snapshot)
         self.answered.clear()
         self.heal()

@@ -52,11 +52,12 @@ class Member:
         self._step = lambda name: cluster.hook(number, name)
         meet = lambda timeout_s: self._watched(cluster.meeting.meet(number, timeout_s))  # noqa: E731
         self.party = Party(lambda: cluster.settings[number], cluster.backend, meet, self.inbox, self.monitor)
-        for name in ("settle", "scrub", "undo_to", "mark", "mend"):
+        for name in ("settle", "undo_to", "mark", "mend"):
             self._watch(self.party.store, name)
         for name in ("erase", "put"):
             self._watch(self.party.shards, name)
         self._watch_commits(self.party.store)
+        self._watch_scrubs(self.party.store)
         self.thread = threading.Thread(target=self._run, daemon=True)
         self.thread.start()
 
@@ -80,6 +81,10 @@ class Member:
             return result
 
         setattr(owner, name, watched)
+
+    def _watch_scrubs(self, store):
+        scrub = store.scrub
+        store.scrub = lambda: (store._scrubbed or self._step("before scrub"), scrub())[1]
 
     def _watch_commits(self, store):
         committing = store.committing

@@ -88,4 +88,8 @@ class Inbox:
 
     def _remove(self, job: Job) -> bool:
         with self._changed:
-            return self._jobs.get(job.queue_id) is job and self._jobs.pop(job.queue_id) is job
+            if self._jobs.get(job.queue_id) is not job:
+                return False
+            del self._jobs[job.queue_id]
+            self._alone_since.pop(job.queue_id, None)  # if it is queued again, it gets the whole time again
+            return True

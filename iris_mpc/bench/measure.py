@@ -1,6 +1,7 @@
 """One run of the benchmark, and its figures."""
 
 import time
+from typing import cast
 
 import msgspec
 import torch
@@ -9,6 +10,8 @@ from iris_mpc.bench.bandwidth import copy_bandwidth, host_bandwidth
 from iris_mpc.bench.direct import direct_rate
 from iris_mpc.bench.screen import Trio
 from iris_mpc.bench.timing import median_seconds
+from iris_mpc.compute.backend import ROWS, TILE, Backend
+from iris_mpc.compute.cuda import CudaBackend
 from iris_mpc.compute.select import select_backend
 from iris_mpc.errors import ConfigError
 from iris_mpc.iris.settings import SHIFTS
@@ -51,8 +54,9 @@ def measure(
         raise ConfigError(f"--gpu-memory-limit needs a GPU, and the device is {description}")
     if on_gpu and not torch.cuda.is_available():
         raise ConfigError("the direct products on a GPU need a build of torch with CUDA")
+    backends = [first, *(select_backend(name, gpu_memory_limit)[0] for _ in range(2))]
     room = first.capacity(first.table(width, 2))
-    entries = entries or max(1, min(GPU_ENTRIES if on_gpu else CPU_ENTRIES, room // 4))
+    entries = entries or max(1, min(_gpu_entries(first, width) if on_gpu else CPU_ENTRIES, room // 4))
     if 3 * entries > room:
         raise ConfigError(f"--entries: there is memory for three tables of {room // 3:,} entries, not {entries:,}")
 
@@ -60,7 +64,7 @@ def measure(
     copy, host = (probe(name, budget_s * 0.05) if on_gpu else None for probe in (copy_bandwidth, host_bandwidth))
     torch.cuda.empty_cache()
 
-    trio = Trio([first, *(select_backend(name, gpu_memory_limit)[0] for _ in range(2))], width, requests, entries)
+    trio = Trio(backends, width, requests, entries)
     before = trio.bytes_sent
     flags = trio.screen()
     bits = 8 * (trio.bytes_sent - before) / 3
@@ -90,3 +94,9 @@ def measure(
         copy_bytes_per_second=copy,
         host_to_gpu_bytes_per_second=host,
     )
+
+
+def _gpu_entries(backend: Backend, width: int) -> int:
+    """As many as leave all three tables resident, unless a memory limit says otherwise."""
+    tiles = cast(CudaBackend, backend).spare_bytes() // (3 * TILE * 2 * width * ROWS * 2)
+    return min(GPU_ENTRIES, TILE * (tiles - tiles // 32))  # the yardsticks load libraries first

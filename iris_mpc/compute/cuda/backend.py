@@ -97,6 +97,10 @@ class CudaBackend(Backend):
     def capacity(self, table: Table) -> int:
         return cast(CudaTable, table).capacity()
 
+    def spare_bytes(self) -> int:
+        """What the tables of all this process's backends could still take on the card."""
+        return self._device.spare_bytes()
+
     def prepare(self, probes: Array) -> screen.Probes:
         queries, eyes, width, _ = probes.shape
         self._device.compile(width)

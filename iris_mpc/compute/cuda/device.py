@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -73,6 +74,7 @@ class Device:
         self._idle = [cp.cuda.Stream(non_blocking=True) for _ in range(LANES + 1)]  # one more for the batch loop
         self._unclaimed = list(self._idle)
         self._lane_bytes = self.chunk_pairs * _LANE_BYTES_PER_PAIR
+        self.users: WeakSet[object] = WeakSet()  # one for each backend, since each runs lanes of its own
 
     def use(self) -> Any:
         """Makes this the thread's device from now on, and returns CuPy."""
@@ -98,7 +100,12 @@ class Device:
             self._idle.append(stream)
 
     def claim_workspace(self) -> None:
-        """Once, fills each stream's pool ahead of need, so that other processes on this card cannot take it."""
+        """Once, fills each stream's pool ahead of need, so that other processes on this card cannot take it.
+
+        Not for several backends, whose batch loops would sit on the filled pools while their lanes made new ones.
+        """
+        if len(self.users) > 1:
+            return
         cp, streams, self._unclaimed = self.use(), self._unclaimed, []
         if streams:
             cp.get_default_memory_pool().free_all_blocks()
@@ -108,7 +115,8 @@ class Device:
 
     def spare_bytes(self) -> int:
         """Free memory, less the part of the workspace that the pools do not hold, and a margin for other libraries."""
-        missing = max(0, (LANES + 1) * self._lane_bytes - self.use().get_default_memory_pool().total_bytes())
+        workspace = (LANES * len(self.users) + 1) * self._lane_bytes
+        missing = max(0, workspace - self.use().get_default_memory_pool().total_bytes())
         return int(self._device.mem_info[0] - missing - self.total_bytes // 32)
 
     def compile(self, width: int | None) -> None:

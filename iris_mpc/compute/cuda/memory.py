@@ -27,6 +27,7 @@ class TableMemory:
         self._device = device
         self._limit_bytes = device.total_bytes if limit_bytes is None else limit_bytes
         self._pool = device.use().cuda.MemoryPool()  # its own, so that lasting blocks do not cut up the workspace
+        device.users.add(self)
 
     def device_room(self) -> int:
         spare = self._device.spare_bytes() + self._pool.free_bytes()

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from iris_mpc.bench.measure import _gpu_entries
 from iris_mpc.compute.cuda import CudaBackend, unavailable
 from iris_mpc.compute.select import select_backend
 from tests.compute.cuda.host.standin import CUDARuntimeError
@@ -65,3 +66,26 @@ def test_the_workspace_is_claimed_once_and_only_for_a_large_table(host_card):
     table.reserve(300)
     table.reserve(600)
     assert sum(claimed) == card.total_bytes * 3 / 16
+
+
+def test_parties_in_one_process_leave_room_for_all_their_lanes(host_card):
+    card = host_card(total_bytes=1 << 27)
+    lane_bytes = card.total_bytes * 3 // 64
+    backends = [CudaBackend(0) for _ in range(3)]
+    card.cuda.alloc = lambda _: pytest.fail("a workspace was claimed that the lanes would not get")
+    tables = [backend.table(200, 1) for backend in backends]
+    for table in tables:
+        table.reserve(1024)
+    assert tables[0].resident_share == 1 > tables[2].resident_share
+    assert card.free_bytes >= sum(backend.lanes for backend in backends) * lane_bytes
+
+
+@pytest.mark.parametrize("width", [200, 256])
+def test_the_benchmarks_default_tables_are_resident(host_card, width):
+    host_card(total_bytes=1 << 27)
+    backends = [CudaBackend(0) for _ in range(3)]
+    tables, entries = [backend.table(width, 2) for backend in backends], _gpu_entries(backends[0], width)
+    for table in tables:
+        table.reserve(entries)
+    assert entries > 200
+    assert [table.resident_share for table in tables] == [1, 1, 1]

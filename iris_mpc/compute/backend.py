@@ -168,6 +168,10 @@ class Backend(ABC):
     @abstractmethod
     def table(self, width: int, eyes: int) -> Table: ...
 
+    def scratch_table(self, width: int, eyes: int) -> Table:
+        """A table for one batch's people, which can be had even when the database has filled the memory."""
+        return self.table(width, eyes)
+
     @abstractmethod
     def capacity(self, table: Table) -> int:
         """How many slots the table could hold in all, given the memory that is free now."""

@@ -11,7 +11,7 @@ from iris_mpc.compute.backend import ROWS, TAG_BYTES, TILE, Array, Backend, Comp
 from iris_mpc.compute.cuda import arithmetic, gates, screen, seal
 from iris_mpc.compute.cuda.checks import checked, checked_modulus
 from iris_mpc.compute.cuda.device import LANES, open_device
-from iris_mpc.compute.cuda.memory import TableMemory
+from iris_mpc.compute.cuda.memory import ScratchMemory, TableMemory
 from iris_mpc.compute.cuda.table import CudaTable
 
 
@@ -93,6 +93,10 @@ class CudaBackend(Backend):
     def table(self, width: int, eyes: int) -> Table:
         self._device.compile(width)
         return CudaTable(self._device, self._memory, width, eyes)
+
+    def scratch_table(self, width: int, eyes: int) -> Table:
+        self._device.compile(width)
+        return CudaTable(self._device, ScratchMemory(self._device), width, eyes)
 
     def capacity(self, table: Table) -> int:
         return cast(CudaTable, table).capacity()

@@ -1,5 +1,6 @@
 """Where a backend's tables live: on the device up to a limit, and beyond it in pinned host memory."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,11 +52,8 @@ class TableMemory:
         raise MemoryError("the GPU's memory and the host's are full")
 
     def _on_device(self, size: int, room: int) -> Block:
-        cuda = self._device.use().cuda
         self._pool.set_limit(size=self._pool.used_bytes() + room)  # past it, the pool gives back what it has cached
-        pointer = self._pool.malloc(size)
-        cuda.runtime.memsetAsync(pointer.ptr, 0, size, cuda.get_current_stream().ptr)
-        return Block(pointer, resident=True)
+        return _zeroed(self._device, self._pool.malloc, size)
 
     def _on_host(self, size: int) -> Block:
         cuda = self._device.use().cuda
@@ -68,3 +66,26 @@ class TableMemory:
         pointer = cuda.PinnedMemoryPointer(memory, 0)
         np.frombuffer(pointer, np.uint8, size).fill(0)
         return Block(pointer, resident=False)
+
+
+class ScratchMemory:
+    """The workspace of this thread's stream, which no limit counts and the database leaves free."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def device_room(self) -> int:
+        return self._device.total_bytes
+
+    def host_room(self) -> int:
+        return 0
+
+    def allocate(self, unit_bytes: int, units: int) -> tuple[Block, int]:
+        return _zeroed(self._device, self._device.cp.cuda.alloc, units * unit_bytes), units
+
+
+def _zeroed(device: Device, malloc: Callable[[int], Any], size: int) -> Block:
+    cuda = device.use().cuda
+    pointer = malloc(size)
+    cuda.runtime.memsetAsync(pointer.ptr, 0, size, cuda.get_current_stream().ptr)
+    return Block(pointer, resident=True)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from iris_mpc.compute.backend import ROWS, TILE, Array, Table
 from iris_mpc.compute.cuda.checks import checked
 from iris_mpc.compute.cuda.device import Device
-from iris_mpc.compute.cuda.memory import Block, TableMemory
+from iris_mpc.compute.cuda.memory import Block, ScratchMemory, TableMemory
 
 _ROW_BYTES = 2 * ROWS
 _MAX_BLOCK_TILES = 128
@@ -19,7 +19,7 @@ _TILE = np.dtype([("address", np.int64), ("block", np.int32), ("resident", np.bo
 class CudaTable(Table):
     """`reserve`, `write` and `read` are complete on return, so every thread sees what another has done."""
 
-    def __init__(self, device: Device, memory: TableMemory, width: int, eyes: int) -> None:
+    def __init__(self, device: Device, memory: TableMemory | ScratchMemory, width: int, eyes: int) -> None:
         self.width, self.eyes = width, eyes
         self.tile_bytes = eyes * width * TILE * _ROW_BYTES
         self._device, self._memory = device, memory

@@ -115,7 +115,8 @@ class Device:
 
     def spare_bytes(self) -> int:
         """Free memory, less the part of the workspace that the pools do not hold, and a margin for other libraries."""
-        workspace = (LANES * len(self.users) + 1) * self._lane_bytes
+        parties = min(len(self.users), 3)  # any more are waiting for the garbage collector
+        workspace = (LANES * parties + 1) * self._lane_bytes
         missing = max(0, workspace - self.use().get_default_memory_pool().total_bytes())
         return int(self._device.mem_info[0] - missing - self.total_bytes // 32)
 

@@ -11,6 +11,7 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from iris_mpc.errors import ConfigError, StoreError, StoreFullError
 
@@ -81,6 +82,8 @@ def _store_errors() -> Iterator[None]:
         )
         summary = str(cause).partition("\n")[0]  # later lines may quote a row
         raise (StoreFullError if full else StoreError)(f"the database failed: {summary}") from None
+    except PoolTimeoutError:
+        raise StoreError("the database's one connection has been busy for too long") from None
 
 
 def _sqlite(url: URL, file: Path) -> Engine:

@@ -17,15 +17,15 @@ def measure(run: Run) -> Iterator[Row]:
     run.close()
     with ExitStack() as stack:
         cluster = stack.enter_context(run.new_cluster(start=False))
-        proxies = [stack.enter_context(proxy) for proxy in _interpose(cluster)]
+        proxies = [stack.enter_context(proxy) for proxy in interpose(cluster)]
         cluster.start()
         for people, batch_size, requests in run.pick(
             [(1500, 64, 256), (1800, 256, 512), (12_000, 64, 128)], [(40, 2, 4)]
         ):
-            _shape(proxies, None, 0)
+            shape(proxies, None, 0)
             cluster.fill(people)
             cluster.reload(batch_size=batch_size)
-            _shape(proxies, BITS_PER_S, ROUND_TRIP_S)
+            shape(proxies, BITS_PER_S, ROUND_TRIP_S)
             newcomers = strangers(requests, cluster.width)
             with cluster.meter() as usage:
                 expect("enrolled", cluster.client.enroll_many(newcomers))
@@ -40,7 +40,7 @@ def measure(run: Run) -> Iterator[Row]:
             }
 
 
-def _interpose(cluster: Cluster) -> Iterator[Proxy]:
+def interpose(cluster: Cluster) -> Iterator[Proxy]:
     """Has the cluster file advertise a proxy in front of each party's peer port."""
     path = cluster.directory / "cluster.toml"
     text = path.read_text()
@@ -51,6 +51,6 @@ def _interpose(cluster: Cluster) -> Iterator[Proxy]:
     files.rewrite(path, text)
 
 
-def _shape(proxies: list[Proxy], bits_per_s: float | None, round_trip_s: float) -> None:
+def shape(proxies: list[Proxy], bits_per_s: float | None, round_trip_s: float) -> None:
     for proxy in proxies:
         proxy.bits_per_s, proxy.delay_s = bits_per_s, round_trip_s / 2

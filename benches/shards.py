@@ -1,8 +1,9 @@
 """What each shard does for a batch as shards are added, and what the coordinator does beside its own shard."""
 
 from collections.abc import Iterator
-from statistics import mean, median
+from statistics import mean
 
+import numpy as np
 import psutil
 
 from benches.cluster import Cluster
@@ -12,7 +13,7 @@ from benches.people import expect, strangers
 
 def measure(run: Run) -> Iterator[Row]:
     run.close()
-    people, batch_size, batches = run.pick((9600, 64, 3), (48, 4, 1))
+    people, batch_size, batches = run.pick((9600, 64, 4), (48, 4, 1))
     for shards, sizes in run.pick(
         [(1, [people]), (2, [people // 8, people]), (4, [people])], [(2, [people // 8, people])]
     ):
@@ -33,21 +34,20 @@ def measure(run: Run) -> Iterator[Row]:
 
 
 def _a_batch(cluster: Cluster, processes: list[list[psutil.Process]], batch_size: int, batches: int) -> Row:
-    """The coordinator's own work is what it does beyond the other shards, which hold as much as it does."""
-    last = str(len(processes) - 1)
-    first_s, last_s, sent = [], [], -cluster.metric("shard_sent_bytes_total", shard=last)
-    for _ in range(batches):
-        requests = strangers(batch_size, cluster.width)
-        before = [_cpu_s(processes[shard]) for shard in (0, -1)]
-        expect("unique", cluster.client.check_many(requests))
-        first_s.append(_cpu_s(processes[0]) - before[0])
-        last_s.append(_cpu_s(processes[-1]) - before[1])
-    sent += cluster.metric("shard_sent_bytes_total", shard=last)
-    own_ms = 1000 * median(first - last for first, last in zip(first_s, last_s, strict=True))
+    """The coordinator's own work is what its lasting threads do beyond another shard's. Lanes end with their screen."""
+    number, requests = str(len(processes) - 1), strangers(batches * batch_size, cluster.width)
+
+    def totals() -> np.ndarray:
+        own_s = _lasting_s(processes[0]) - _lasting_s(processes[-1])
+        return np.array([_cpu_s(processes[-1]), own_s, cluster.metric("shard_sent_bytes_total", shard=number)])
+
+    before = totals()
+    expect("unique", cluster.client.check_many(requests))
+    last_s, own_s, sent = ((totals() - before) / batches).tolist()
     return {
-        "last shard, CPU-ms a batch": 1000 * median(last_s),
-        "coordinator's own, CPU-ms a batch": own_ms if len(processes) > 1 else "included",
-        "last shard, MB sent a batch": sent / batches / MB,
+        "last shard, CPU-ms a batch": 1000 * last_s,
+        "coordinator's own, CPU-ms a batch": 1000 * own_s if len(processes) > 1 else "included",
+        "last shard, MB sent a batch": sent / MB,
     }
 
 
@@ -60,6 +60,10 @@ def _processes(cluster: Cluster) -> list[list[psutil.Process]]:
 
 def _cpu_s(processes: list[psutil.Process]) -> float:
     return mean(times.user + times.system for times in map(psutil.Process.cpu_times, processes))
+
+
+def _lasting_s(processes: list[psutil.Process]) -> float:
+    return mean(sum(thread.user_time + thread.system_time for thread in process.threads()) for process in processes)
 
 
 def _resident_bytes(processes: list[psutil.Process]) -> float:

@@ -36,7 +36,9 @@ class Deployment:
 
     @property
     def shards(self) -> int:
-        return self.cards or max(1, min(MAX_SHARDS, math.ceil(self.people * self.spectra_bytes / self.room_bytes)))
+        if self.cards or self.device == "cpu":
+            return self.cards or 1
+        return min(MAX_SHARDS, math.ceil(self.people / max(1, self.room_bytes // self.spectra_bytes)))
 
     @property
     def room_bytes(self) -> float:

@@ -109,6 +109,7 @@ class Link(ABC):
             lane._leave()
             return result
 
+        self.authenticate()  # a lane that confirms vouches for what came before it too
         self.backend.synchronize()
         with ThreadPoolExecutor(count, "lane") as pool:
             futures = [pool.submit(run, index, lane) for index, lane in enumerate(self._open_lanes(count))]

@@ -18,10 +18,9 @@ _inlined: Callable[[Callable[..., Array]], Callable[..., Array]] = numba.njit(in
 
 def combine(terms: Sequence[tuple[Array, int]], modulus: int) -> Array:
     (shape,) = {array.shape for array, _ in terms}
-    first, second, third = [*terms, *[(terms[0][0], 0)] * (3 - len(terms))]
+    (x, a), (y, b), (z, c) = [*terms, *[(terms[0][0], 0)] * (3 - len(terms))]
     out = np.empty(shape, np.uint16)
-    arrays, factors = zip(first, second, third, strict=True)
-    _combine(*(array.ravel() for array in arrays), *(factor % modulus for factor in factors), modulus, out.ravel())
+    _combine(x.ravel(), y.ravel(), z.ravel(), a % modulus, b % modulus, c % modulus, modulus, out.ravel())
     return out
 
 

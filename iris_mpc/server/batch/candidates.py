@@ -68,7 +68,7 @@ def _screen_batch(
     if not stores.any():
         return None
     backend, count, eyes = context.session.backend, len(stores), context.shards.eyes
-    table = backend.table(context.width, eyes)
+    table = backend.scratch_table(context.width, eyes)
     table.reserve(count)
     table.write(np.arange(count), backend.xp.ascontiguousarray(templates.spectra[:count, :eyes]))
     flags = screen(

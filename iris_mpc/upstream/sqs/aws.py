@@ -3,6 +3,7 @@
 import asyncio
 import random
 import secrets
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
@@ -25,6 +26,7 @@ MAX_ENTRIES = 10  # of a receive, and of every batch call
 MAX_PUBLISH_BYTES = 256 * 2**10  # of one PublishBatch, attributes included
 POLL_S = 2  # a long poll, but short enough to wait for when stopping
 FIRST_PAUSE_S, MAX_PAUSE_S = 0.1, 5.0
+_LOG_PAUSE_S = 1
 _THREADS = 16  # for each service, so that a slow one leaves the others theirs
 
 
@@ -39,6 +41,7 @@ class Aws:
 
     def __init__(self, settings: SqsSettings, monitor: Monitor) -> None:
         self._settings, self._monitor = settings, monitor
+        self._quiet_until = 0.0
         config = Config(
             connect_timeout=5,
             read_timeout=POLL_S + 10,
@@ -98,11 +101,15 @@ class Aws:
         reply = await self._call("secretsmanager", lambda sm: sm.get_secret_value(SecretId=name, VersionStage=stage))
         return str(reply.get("SecretString", ""))
 
-    async def pause(self, error: object, failures: int) -> None:
-        """Reports a failure that is going to be tried again, and backs off by the number in a row."""
+    def report(self, error: object) -> None:
         self._monitor.intake_events["aws_error"] += 1
-        if failures.bit_count() == 1:
-            log.warning("a call to AWS failed, and will be tried again", reason=str(error), failures=failures)
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _LOG_PAUSE_S
+            log.warning("a call to AWS failed, and will be tried again", reason=str(error))
+
+    async def pause(self, error: object, failures: int) -> None:
+        """Reports a failure, and backs off by the number in a row."""
+        self.report(error)
         await asyncio.sleep(min(FIRST_PAUSE_S * 2 ** min(failures, 16), MAX_PAUSE_S) * random.uniform(0.5, 1))
 
     async def _call(self, service: str, call: Callable[[Any], T]) -> T:

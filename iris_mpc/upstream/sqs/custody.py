@@ -4,8 +4,7 @@ import asyncio
 import itertools
 import json
 from collections import Counter, deque
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from iris_mpc.server.inbox import Inbox
@@ -59,15 +58,15 @@ class Custody:
     async def keep_hidden(self) -> None:
         while True:
             await asyncio.sleep(self._hide_s / 3)
-            await self.hide(self._hide_s)
+            await self.hide(list(self.held.values()), self._hide_s)
 
-    async def hide(self, seconds: int) -> None:
-        """With 0, hands every message back to the queue."""
-        messages = list(self.held.values())
+    async def hide(self, messages: Sequence[Message], seconds: int) -> None:
+        """With 0, hands them back to the queue. If it fails, they return when their time-out ends."""
         for start in range(0, len(messages), MAX_ENTRIES):
-            if handles := [m.handle for m in messages[start : start + MAX_ENTRIES] if m.id in self.held]:
-                with suppress(AwsError):
-                    await self._aws.hide(handles, seconds)
+            try:
+                await self._aws.hide([message.handle for message in messages[start : start + MAX_ENTRIES]], seconds)
+            except AwsError as error:
+                self._aws.report(error)
 
     async def keep_publishing(self) -> None:
         failures = 0

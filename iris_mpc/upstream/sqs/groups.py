@@ -32,6 +32,10 @@ class _Group:
     pending: list[Pending] = field(default_factory=list)
     stalled: bool = False  # its requests have waited for the peers for request_timeout
 
+    @property
+    def numbered(self) -> bool:
+        return any(self.pending[0].place.sequence)
+
 
 class Groups:
     def __init__(
@@ -74,10 +78,13 @@ class Groups:
             while run := list(group.pending):
                 await asyncio.gather(*(self._prepare(pending) for pending in run if not pending.prepared))
                 await self._attempt(group, run)
-                if group.stalled and group.pending and self._in_the_way(group):
-                    return
+                if group.stalled and group.pending and (self._in_the_way(group) or not group.numbered):
+                    break
         finally:
-            self._custody.let_go(pending.message for pending in self._groups.pop(key).pending)
+            left = [pending.message for pending in self._groups.pop(key).pending]
+            self._custody.let_go(left)
+        if left and not group.numbered:  # as from an emulator, which may have delivered them out of order
+            await self._custody.hide(left, 0)
 
     async def _prepare(self, pending: Pending) -> None:
         """What goes wrong at this party alone travels with the job, so that all three reject it."""

@@ -59,7 +59,7 @@ class SqsIntake:
         for task in self._tasks:
             task.cancel()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._custody.hide(0), RELEASE_S)
+            await asyncio.wait_for(self._custody.hide(list(self._custody.held.values()), 0), RELEASE_S)
 
     async def _keep_receiving(self) -> None:
         await self._insist(lambda: self._shares.load_keys(since=0))

@@ -1,0 +1,69 @@
+import pytest
+from sqlalchemy import text
+
+from iris_mpc.errors import ConfigError, IrisMpcError, UnreachableError
+from iris_mpc.trial import free_base_port
+from iris_mpc.upstream.migration.source import Source
+from tests.server.cluster.model import person
+from tests.upstream import encoder
+
+TABLE = encoder.rows([person(1)] * 3)[0]
+
+
+def test_finds_its_own_schema_and_cannot_write(postgres):
+    url = postgres()
+    for party in range(3):
+        encoder.write_table(url, TABLE[: party + 1], f"SMPC_prod_{party}")
+    source = Source(url.replace("postgresql:", "postgres:"), None, 1)
+    assert (source.schema, source.total) == ("SMPC_prod_1", 2)
+    assert source.read(2, 2) == [TABLE[1]["left_code"] + TABLE[1]["right_code"]]
+    with pytest.raises(UnreachableError, match="read-only"), source._connect() as connection:
+        connection.execute(text('DELETE FROM "SMPC_prod_1".irises'))
+    source.close()
+
+    with pytest.raises(ConfigError, match="schema SMPC_prod_2 is party 2's, and this is party 1"):
+        Source(url, "SMPC_prod_2", 1)
+    encoder.write_table(url, TABLE, odd := 'a "b"; %s :x_1')
+    for schema in (None, "smpc_prod_1"):
+        with pytest.raises(ConfigError, match=r"name party 1's schema with --schema; irises is in .*SMPC_prod_1"):
+            Source(url, schema, 1)
+    source = Source(url, odd, 1)
+    assert source.total == 3
+    source.close()
+
+
+def test_a_file_is_opened_read_only_and_its_changes_are_noticed(tmp_path):
+    url = encoder.write_table(f"sqlite:///{tmp_path}/old #1 ü.db", TABLE)
+    source = Source(url, None, 0)
+    with pytest.raises(UnreachableError, match="readonly"), source._connect() as connection:
+        connection.execute(text("DELETE FROM irises"))
+    source.require_unchanged()
+    encoder.write_table(url, TABLE[:2])
+    with pytest.raises(IrisMpcError, match="rows 1 to 3 of irises have changed"):
+        source.read(1, 3)
+    with pytest.raises(IrisMpcError, match="went from 3 to 2 rows"):
+        source.require_unchanged()
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [([], "is empty"), (TABLE[1:], "gaps: 2 rows, with ids from 2 to 3"), (TABLE[::2], "gaps: 2 rows")],
+)
+def test_refuses_a_table_with_gaps(tmp_path, table, message):
+    with pytest.raises(ConfigError, match=message):
+        Source(encoder.write_table(f"sqlite:///{tmp_path}/old.db", table), None, 0)
+
+
+def test_a_wrong_address_is_named_without_its_password(tmp_path):
+    (tmp_path / "empty.db").touch()
+    for url, message in [
+        ("hunter2", "not a database URL"),
+        ("nosuch://user:hunter2@127.0.0.1/db", "not a database URL"),
+        (f"sqlite:///{tmp_path}/missing.db", "is not a file"),
+        (f"sqlite:///{tmp_path}/empty.db", "has no table irises"),
+        (f"postgresql://user:hunter2@127.0.0.1:{free_base_port()}/db", "cannot read the source database"),
+    ]:
+        with pytest.raises(IrisMpcError, match=message) as caught:
+            Source(url, None, 0)
+        assert "hunter2" not in str(caught.value)
+    assert not (tmp_path / "missing.db").exists()

@@ -18,6 +18,7 @@ COORDINATOR, HAND_OUT = "coordinator", "handing queries to the shards"
 _BATCH_ROUNDS = 23  # to agree, share, check the masks and commit
 _BLOCK_ROUNDS = 3  # to convert BLOCK_EYES
 _OPENING_ROUNDS = 8
+_FINEST_CUT = 4  # of a chunk, to give every lane work
 
 
 def batch_seconds(d: Deployment, people: float) -> dict[str, float]:
@@ -56,8 +57,9 @@ def _screen(d: Deployment, entries: float) -> tuple[str, float]:
     device, entries = DEVICES[d.device], TILE * math.ceil(entries / TILE)
     comparisons, table = d.comparisons(entries), entries * d.spectra_bytes
     cores = d.cores if d.device == "cpu" else 1
-    chunks = min(math.ceil(comparisons / len(SHIFTS) / device.chunk_pairs), entries // TILE)
-    lanes = 1 if _over_nccl(d) else min(chunks, max(device.lanes, cores))
+    whole, lanes = comparisons / len(SHIFTS) / device.chunk_pairs, max(device.lanes, 2 * cores)
+    chunks = min(math.ceil(max(whole, min(lanes, _FINEST_CUT * whole))), entries // TILE)
+    lanes = 1 if _over_nccl(d) else min(chunks, lanes)
     turns = math.ceil(chunks / lanes)
     waiting_s = (turns * SCREEN_BITS + math.ceil(turns / CHUNKS_AN_OPENING) * _OPENING_ROUNDS) * _round_s(d)
     link_s = comparisons * d.comparison_bytes / _bytes_per_s(d.link_gbps)

@@ -12,15 +12,15 @@ class Device(NamedTuple):
     rates: dict[int, float]  # comparisons a second of one card or one core, by width
     source: str
     chunk_pairs: int
-    lanes: int
+    lanes: int  # at least; a CPU has two for each core
     read_bytes_per_s: float = math.inf  # of resident spectra, which bounds a small batch
     stream_bytes_per_s: float = math.inf  # of spectra in host memory
 
 
 DEVICES: dict[DeviceName, Device] = {
-    "cpu": Device({200: 100e6, 256: 85e6}, "a typical AVX-512 core", 1 << 17, 4),
+    "cpu": Device({200: 100e6, 256: 85e6}, "a typical AVX-512 core", 1 << 17, 6),
     "cuda": Device({200: 45.7e9, 256: 39.6e9}, "a prototype of the kernels on an H100", 1 << 23, LANES, 2.6e12, 55e9),
 }
 
 CARD_SHARE = 0.8  # of a card's memory that spectra can have: the rest is workspace
-REQUEST_MS = 2.5  # of one core, for the coordinator to receive, admit, store and answer an enrolment
+REQUEST_MS = 2.0  # of one core, for the coordinator to receive, admit, store and answer an enrolment

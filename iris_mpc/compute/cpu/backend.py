@@ -1,6 +1,7 @@
 """The Backend interface on a CPU. Every kernel is single-threaded and frees the GIL: lanes use the other cores."""
 
 import os
+import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
@@ -14,7 +15,8 @@ from iris_mpc.compute.cpu.check import require_exact
 from iris_mpc.compute.cpu.table import CpuTable
 from iris_mpc.compute.host_memory import available_bytes
 
-_MIN_LANES, _MAX_LANES = 4, 64  # a few hide the link's latency even on one core; a link has no more than this
+_TURNS = 6  # so many lanes load all links alike
+_MAX_LANES = 60  # a link has 64 at most
 _BATCH_BYTES = 512 << 20  # kept free for a batch's queries, conversions and verdicts
 _LANE_BYTES_PER_PAIR = 512
 
@@ -27,7 +29,8 @@ class CpuBackend(Backend):
     def __init__(self) -> None:
         require_exact()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.lanes = min(max(cores, _MIN_LANES), _MAX_LANES)
+        self.lanes = min(-(-2 * cores // _TURNS) * _TURNS, _MAX_LANES)  # half of them may be waiting for the link
+        self._cores = threading.Semaphore(cores)
 
     def to_device(self, array: NDArray[Any]) -> Array:
         return np.asarray(array, order="C")
@@ -82,4 +85,5 @@ class CpuBackend(Backend):
     def scores(
         self, probes: Any, table: Table, first: int, tiles: int, dither: tuple[Stream, Stream], offset: int
     ) -> Array:
-        return screen.scores(probes, cast(CpuTable, table), first, tiles, dither, offset)
+        with self._cores:  # or all lanes would finish together, with the link idle until then
+            return screen.scores(probes, cast(CpuTable, table), first, tiles, dither, offset)

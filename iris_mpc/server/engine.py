@@ -1,6 +1,7 @@
 """The batch loop's thread, and what it needs: a backend and a way to meet the peers."""
 
 import asyncio
+import gc
 import threading
 from collections.abc import Collection
 from concurrent.futures import Future
@@ -93,6 +94,7 @@ class Engine:
             self._party = Party(health.settings, backend, rendezvous.meet, health.inbox, health.monitor)
             if health.stopping:
                 self._party.stop()
+            gc.freeze()  # or every few batches a collection would walk all that the libraries have loaded
             self._party.run()
 
     def _backend(self) -> "Backend":

@@ -44,10 +44,11 @@ class CpuTable(Table):
         self.written = max(self.written, int(slots.max(initial=-1)) + 1)
 
     def read(self, slots: NDArray[np.int64]) -> Array:
-        words = np.empty((len(slots), self.eyes, self.width, TERMS), np.uint32)
+        spectra = np.empty((len(slots), self.eyes, self.width, ROWS), np.uint16)
+        buffer = np.empty((TILE, ROWS), np.int16)
         for block, rows, places in self._by_block(slots):
-            _gather(self._prime, block, rows, places, words)
-        return words.view(np.uint16)
+            _gather(self._prime, block, rows, places, buffer.view(np.int32), buffer, spectra)
+        return spectra
 
     def runs(self, first: int, tiles: int) -> Iterator[tuple[int, NDArray[np.int32]]]:
         """So many tiles from slot `first`, in contiguous runs, each with the number of tiles before it."""
@@ -95,13 +96,20 @@ def _scatter(prime: int, spectra: Array, rows: Array, places: Array, halves: Arr
                         target[term, lane] = words[i, term]
 
 
-@kernel(INT, reads("int32", 5), reads("int64", 1), reads("int64", 1), writes("uint32", 4))
-def _gather(prime: int, block: Array, rows: Array, places: Array, spectra: Array) -> None:
+@kernel(INT, reads("int32", 5), *[reads("int64", 1)] * 2, writes("int32", 2), reads("int16", 2), writes("uint16", 4))
+def _gather(prime: int, block: Array, rows: Array, places: Array, words: Array, halves: Array, spectra: Array) -> None:
+    """`words` and `halves` are two views of one buffer."""
+    modulus = np.int16(prime)
     for start in range(0, len(rows), TILE):
+        count = min(TILE, len(rows) - start)
         for eye in range(block.shape[1]):
             for f in range(block.shape[2]):
-                for i in range(start, min(start + TILE, len(rows))):
-                    source, target, lane = block[places[i] // TILE, eye, f], spectra[rows[i], eye, f], places[i] % TILE
+                for i in range(count):
+                    tile, lane = divmod(places[start + i], TILE)
+                    source = block[tile, eye, f]
                     for term in range(TERMS):
-                        low, high = np.int16(source[term, lane]), source[term, lane] >> 16
-                        target[term] = low + prime * (low < 0) | high + prime * (high < 0) << 16
+                        words[i, term] = source[term, lane]
+                for i in range(count):
+                    target = spectra[rows[start + i], eye, f]
+                    for row in range(ROWS):
+                        target[row] = halves[i, row] + modulus if halves[i, row] < 0 else halves[i, row]

@@ -8,12 +8,12 @@ from contextlib import closing
 from pathlib import Path
 
 from benches.harness import Run
-from benches.results import Results, Table, describe_machine, markdown
+from benches.results import DEFAULT_PATH, Results, Table, describe_machine, markdown
 
 # In an order in which each can often use the cluster of the one before.
 NAMES = [
-    *("screen", "conversion", "one_device", "streaming"),
-    *("maintenance", "throughput", "latency", "checkpoints", "growth", "bulk", "input_size", "candidates", "link"),
+    *("screen", "cores", "conversion", "one_device", "streaming", "latency", "throughput", "maintenance"),
+    *("checkpoints", "growth", "bulk", "input_size", "candidates", "link", "shards", "plan", "migration"),
 ]
 
 
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(NAMES)}")
     parser.add_argument("--tiny", action="store_true", help="show that they run; the figures mean nothing")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
-    parser.add_argument("--output", type=Path, default=Path("results/benches.json"), help="default: %(default)s")
+    parser.add_argument("--output", type=Path, default=DEFAULT_PATH, help="default: %(default)s")
     given = parser.parse_args()
     if unknown := set(given.names) - set(NAMES):
         parser.error(f"no benchmark is called {min(unknown)}; there are {', '.join(NAMES)}")

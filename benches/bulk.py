@@ -12,7 +12,8 @@ from iris_mpc.api import Result
 
 def measure(run: Run) -> Iterator[Row]:
     cluster = run.cluster(run.pick(1000, 40))
-    for kind, count in run.pick({**dict.fromkeys(OUTCOMES, 300), "import": 5000}, {"import": 5}).items():
+    for kind in OUTCOMES:
+        count = run.pick(5000 if kind == "import" else 300, 3)
         people = requests_of(kind, cluster, count)
         file = write_people(cluster.directory / "bulk.jsonl", people)
         arguments = [person.serial_id for person in people] if kind == "delete" else [file]

@@ -22,4 +22,3 @@ def measure(run: Run) -> Iterator[Row]:
             "MB sent": usage.sent_bytes / MB,
             "memory added at the peak, MB": (memory.peak - memory.before) / MB,
         }
-    run.close()

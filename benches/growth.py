@@ -8,7 +8,7 @@ from iris_mpc.compute.backend import ROWS
 
 
 def measure(run: Run) -> Iterator[Row]:
-    size, batch_size = run.pick((2300, 100), (40, 4))
+    size, batch_size = run.pick((1900, 100), (40, 4))
     small, large = (_at(run, people, batch_size) for people in (size, 10 * size))
     yield {"people": size, **small}
     yield {"people": 10 * size, **large}

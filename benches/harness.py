@@ -50,7 +50,7 @@ class Run:
 
     def cluster(self, people: int, width: int = 200, eyes: int = 2, batch_size: int = 256) -> Cluster:
         """A cluster of about so many people. The last one is used again, unless it is too large for a full run."""
-        if not (self._kept and self._kept[0] == (width, eyes) and (self.tiny or self._kept[1].people <= people * 1.02)):
+        if not (self._kept and self._kept[0] == (width, eyes) and (self.tiny or self._kept[1].people <= people * 1.05)):
             self.close()
             self._kept = (width, eyes), self._stack.enter_context(self.new_cluster(width, screen={"eyes": eyes}))
         cluster = self._kept[1]

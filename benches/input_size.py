@@ -29,7 +29,7 @@ def measure(run: Run) -> Iterator[Row]:
 
 def _peak_bytes(command: list[str]) -> int:
     peak = 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT) as process:
         while process.poll() is None:
             peak = max(peak, process.memory_info().rss)
             time.sleep(0.02)

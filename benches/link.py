@@ -20,7 +20,7 @@ def measure(run: Run) -> Iterator[Row]:
         proxies = [stack.enter_context(proxy) for proxy in interpose(cluster)]
         cluster.start()
         for people, batch_size, requests in run.pick(
-            [(1500, 64, 256), (1800, 256, 512), (12_000, 64, 128)], [(40, 2, 4)]
+            [(1000, 64, 128), (6000, 256, 512), (12_000, 64, 192)], [(40, 2, 4)]
         ):
             shape(proxies, None, 0)
             cluster.fill(people)

@@ -24,7 +24,6 @@ def _steps(cluster: Cluster, large: bool) -> Iterator[Row]:
     total_s, converting_s = seconds(cluster.start), _loading_s(cluster, converted=True)
     yield {"step": "start, converting again", "seconds": total_s, "of which loading": converting_s}
 
-    cluster.catch_up()
     cluster.stop()
     total_s, loading_s = seconds(cluster.start), _loading_s(cluster, converted=False)
     gain = converting_s / loading_s
@@ -37,7 +36,6 @@ def _steps(cluster: Cluster, large: bool) -> Iterator[Row]:
 
     yield {"step": "`refresh`", "seconds": seconds(lambda: cluster.cli("refresh", party=0))}
 
-    cluster.catch_up()
     cluster.stop(2)
     shutil.rmtree(cluster.settings(2).data_dir)
     total_s = seconds(lambda: cluster.cli("recover", party=2)) + seconds(cluster.start)

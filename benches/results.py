@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from benches.harness import Cell, Row, Target, cores
 
+DEFAULT_PATH = Path("results/benches.json")
+
 
 class Table(Struct):
     rows: list[Row]

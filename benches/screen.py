@@ -10,7 +10,7 @@ from benches.harness import Row, Run, Target
 from iris_mpc.iris.settings import WIDTHS
 
 
-def bench(run: Run, *arguments: object) -> dict[str, Any]:
+def _bench(run: Run, *arguments: object) -> dict[str, Any]:
     """The command's figures."""
     options = ["--json", "--device", run.device, "--seconds", run.pick(6, 0), *arguments]
     output = subprocess.check_output([sys.executable, "-m", "iris_mpc", "bench", *map(str, options)])
@@ -19,8 +19,8 @@ def bench(run: Run, *arguments: object) -> dict[str, Any]:
 
 def measure(run: Run) -> Iterator[Row]:
     for width in run.pick(WIDTHS, WIDTHS[:1]):
-        size = run.pick(["--entries", 131_072 if run.on_gpu else 3072], ["--entries", 64, "--requests", 2])
-        figures = bench(run, "--width", width, *size)
+        entries, requests = run.pick((131_072 if run.on_gpu else 3072, 64), (64, 2))
+        figures = _bench(run, "--width", width, "--entries", entries, "--requests", requests)
         yield {
             "width": str(width),
             "M comparisons/s": figures["comparisons_per_second"] / 1e6,

@@ -29,7 +29,7 @@ class Duty:
     """One thread calls its methods in order, while another reports. Any thread may call `end`."""
 
     def __init__(self, channel: Channel, shard: Shard, rendezvous: Rendezvous, stopping: threading.Event) -> None:
-        self.phase: calls.Phase = "loading"
+        self.phase: calls.Phase = "waiting"
         self.screens = 0
         self._channel, self._shard, self._rendezvous, self._stopping = channel, shard, rendezvous, stopping
         self._link: Link | None = None
@@ -37,9 +37,9 @@ class Duty:
         self._progress = 0
         self._sending, self._ended = threading.Lock(), threading.Event()
 
-    def greet(self, hello: calls.Hello) -> None:
+    def greet(self, hello: calls.Hello, loaded: bool) -> None:
         send_message(self._channel, hello)
-        self._report()
+        self._enter("waiting" if loaded else "loading")
         threading.Thread(target=self._keep_reporting, name="report", daemon=True).start()
 
     def advance(self) -> None:

@@ -1,5 +1,6 @@
 """The processes of a party's other shards, when the coordinator starts them itself."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -22,7 +23,9 @@ class LocalShards:
 
     def __init__(self, settings: Settings, numbers: range) -> None:
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.origin.flags.items() if value]
-        self._command = [sys.executable, "-m", "iris_mpc", "serve", f"--config={settings.origin.file}", *flags]
+        self._command = [sys.executable, "-P", "-m", "iris_mpc", "serve", f"--config={settings.origin.file}", *flags]
+        # They import what we import, whatever the working folder holds, and their coordinator is on this host.
+        self._environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "MASTER_ADDR": ""}
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._lock, self._stopping = threading.Lock(), threading.Event()
         self._keepers = [threading.Thread(target=self._keep, args=(n,), name="keep", daemon=True) for n in numbers]
@@ -61,7 +64,10 @@ class LocalShards:
             try:
                 # In a group of its own, Ctrl-C passes it by, and the kernel wakes it if it is frozen when we die.
                 process = self._processes[number] = subprocess.Popen(
-                    [*self._command, f"--shard={number}", "--stop-with-stdin"], stdin=subprocess.PIPE, process_group=0
+                    [*self._command, f"--shard={number}", "--stop-with-stdin"],
+                    stdin=subprocess.PIPE,
+                    env=self._environment,
+                    process_group=0,
                 )
             except OSError as error:
                 return f"not started: {error.strerror}"

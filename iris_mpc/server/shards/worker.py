@@ -103,7 +103,7 @@ class Worker:
         duty = self._duty = Duty(channel, self.shard, self._rendezvous, self._stopping)
         if self._stopping.is_set():
             return
-        duty.greet(self._hello)
+        duty.greet(self._hello, self.loaded)
         if not self.loaded:
             log.info("read the checkpoint", people=self.shard.load(duty.advance))
             self.loaded = True

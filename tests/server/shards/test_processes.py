@@ -120,7 +120,7 @@ def stopped_and_orphaned(cluster):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_random_kills_under_load_lose_nothing(tmp_path):
+def test_random_kills_and_freezes_under_load_lose_nothing(tmp_path):
     rng, done = random.Random(0), threading.Event()
 
     def load():
@@ -132,19 +132,24 @@ def test_random_kills_under_load_lose_nothing(tmp_path):
         return count
 
     with (
-        running_cluster(tmp_path, shards=3, batch_size=8) as cluster,
+        running_cluster(tmp_path, shards=3, batch_size=8, peer_timeout=PEER_TIMEOUT_S) as cluster,
         Client.from_config(cluster.client_config) as client,
         ThreadPoolExecutor(1) as pool,
     ):
         enrolled = pool.submit(load)
         try:
-            for _ in range(15):
+            for turn in range(20):
                 db_len = client.status().db_len
                 wait(lambda db_len=db_len: client.status().db_len > db_len or enrolled.done())
                 time.sleep(rng.random() / 4)
                 party, number = rng.randrange(3), rng.randrange(3)
-                if number:
-                    shard_process(cluster, party, number).kill()
+                victim = shard_process(cluster, party, number) if number else cluster.processes[party]
+                if turn % 4 == 3:
+                    victim.send_signal(signal.SIGSTOP)
+                    time.sleep(PEER_TIMEOUT_S + 1)
+                    victim.send_signal(signal.SIGCONT)
+                elif number:
+                    victim.kill()
                 else:
                     cluster.kill(party)
                     cluster.start(party)

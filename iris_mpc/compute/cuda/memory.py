@@ -8,7 +8,7 @@ import numpy as np
 from iris_mpc.compute.cuda.device import Device
 from iris_mpc.compute.host_memory import available_bytes
 
-_HOST_MARGIN_BYTES = 2 << 30  # pinned pages cannot be reclaimed, so leave the rest of the process plenty
+_HOST_MARGIN_BYTES = 6 << 30  # pinned pages cannot be reclaimed, and the tls link copies large messages to the host
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 

@@ -19,6 +19,8 @@ class Health:
     monitor: Monitor
     device: str = ""
     stopping: bool = False
+    on_hold: Callable[[], str | None] = lambda: None
+    """Why clients must wait although the party is ready. An intake may set it."""
 
     def silence_s(self) -> float:
         return time.monotonic() - self.monitor.last_beat

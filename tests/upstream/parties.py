@@ -15,17 +15,14 @@ class Front:
     """What `iris-mpc serve` runs beside the batch loop, but for HTTP."""
 
     def __init__(self, settings, member):
-        self.member, self._host = (
-            member,
-            Host(Health(lambda: settings, member.inbox, member.monitor), member.party.recall),
-        )
+        self.host = Host(Health(lambda: settings, member.inbox, member.monitor), member.party.recall)
         self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._run(self._open(settings))
 
     def end(self, gently):
-        self._host.health.stopping = True
+        self.host.health.stopping = True
         self._run(self._close(gently))
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -37,12 +34,12 @@ class Front:
     async def _open(self, settings):
         self._intakes = AsyncExitStack()
         for intake in intakes(settings):
-            await self._intakes.enter_async_context(intake(self._host))
+            await self._intakes.enter_async_context(intake(self.host))
         listener = self._stack.enter_context(control.claim(settings.data_dir))
         await self._stack.enter_async_context(control.serving(listener, self._command))
 
     async def _command(self, call):
-        return {} if call.command == "health" else await self._host.commands[call.command](call)
+        return {} if call.command == "health" else await self.host.commands[call.command](call)
 
     async def _close(self, gently):
         await self._stack.aclose()

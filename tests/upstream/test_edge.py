@@ -12,6 +12,7 @@ from iris_mpc.errors import ConfigError
 from iris_mpc.server.settings import SqsSettings, load_settings
 from iris_mpc.upstream.intakes import intakes
 from tests.clusters import new_cluster
+from tests.server.http.front import request, serving
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = (ROOT / "config" / "sqs.toml").read_text()
@@ -38,6 +39,13 @@ def test_the_aws_extra_is_needed_only_once_configured(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.stdout == "1\n"
     assert "ConfigError: [sqs] needs the `aws` extra, for boto3" in done.stderr
+
+
+def test_an_intake_can_put_clients_on_hold(tmp_path):
+    with serving(tmp_path) as front:
+        front.service.health.on_hold = lambda: "migrating"
+        response = front.post(request())
+        assert (response.status_code, response.json()) == (503, {"error": "not ready: migrating"})
 
 
 def test_the_intake_refuses_another_width(tmp_path):

@@ -62,6 +62,9 @@ class Operators:
         self.parties.wait(lambda: not any(len(member.inbox) or any(member.inbox.held) for member in self.members()))
         return errors
 
+    def holds(self):
+        return [front.host.health.on_hold() for front in self.parties.fronts.values()]
+
     def members(self):
         return self.parties.members.values()
 
@@ -142,12 +145,15 @@ def test_tables_that_do_not_belong_together_store_nothing_wrong(operators):
     assert "has 10 rows, and party " in errors[2]
     for tables in ([a, c, b], [a, b, encoder.rows(PEOPLE, seed=1)[2]]):
         assert all("row 1: the three parties' shares do not belong together" in e for e in operators.errors(tables))
-    assert operators.parties.monitor().db_len == 0
+    assert (operators.parties.monitor().db_len, operators.holds()) == (0, [None] * 3)
 
     swapped = [*c[:5], c[6] | {"id": 6}, *c[6:]]  # another person's row
     assert all("row 6: " in error and "--discard 6" in error for error in operators.errors([a, b, swapped]))
-    assert operators.parties.monitor().db_len == 5
+    operators.parties.kill(0)
+    operators.parties.wait_ready()
+    assert operators.holds() == ["`iris-mpc migrate` has not ended: it stands at row 5"] * 3
     assert_complete(operators.parties, [future.result() for future in operators.all()])
+    assert operators.holds() == [None] * 3
 
 
 @pytest.mark.parametrize("damage", [None, b"short"])
@@ -165,6 +171,7 @@ def test_refuses_a_cluster_that_holds_other_people(operators):
     operators.parties.run(Ask("enroll", person(1)))
     with pytest.raises(ConfigError, match="holds other people: its serial id 1"):
         list(operators.steps(0))
+    assert operators.holds() == [None] * 3
 
 
 def test_refuses_to_begin(tmp_path):

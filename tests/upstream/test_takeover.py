@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -39,7 +40,7 @@ def test_takeover(tmp_path, postgres, aws, rows, signups, kills):
     returning = aws.signup("returning", person(rows, 1))
     traces = [aws.signup(str(number), person(rows + number)) for number in range(1, signups + 1)]
 
-    with cluster, Client.from_config(cluster.client_config) as client:
+    with cluster, Client.from_config(cluster.client_config) as client, ThreadPoolExecutor(1) as pool:
         commands = [migrate(cluster, party, url) for party in range(3)]
         try:
             for number in range(kills // 3):
@@ -50,6 +51,8 @@ def test_takeover(tmp_path, postgres, aws, rows, signups, kills):
                 cluster.kill(victim)
                 cluster.start(victim)
                 commands[operator] = migrate(cluster, operator, url)
+            wait_for_more(client, 0)
+            early = pool.submit(client.check, *person(rows, 1))
             for number in range(kills - kills // 3):
                 wait_for_more(client, rows + number * signups // kills)
                 cluster.kill(victim := rng.randrange(3))
@@ -61,6 +64,7 @@ def test_takeover(tmp_path, postgres, aws, rows, signups, kills):
         for output in outputs:
             note, summary = map(json.loads, output.splitlines())
             assert (note["serial_id"], summary) == (3, {"rows": rows, "people": rows - 1, "deleted": 1, "noted": 1})
+        assert early.result().matched_serial_ids == [rows]  # it has waited for the last row
         assert aws.result(returning)["matched_serial_ids"] == [rows]
         assert [aws.result(trace)["serial_id"] for trace in traces] == list(range(rows + 1, rows + signups + 1))
         aws.wait_drained()

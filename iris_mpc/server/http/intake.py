@@ -54,7 +54,7 @@ class Intake:
                 self._inbox.withdraw(waiting.jobs, "the client's token or right was revoked")
 
     def require_ready(self) -> None:
-        if reason := self._health.not_ready():
+        if reason := self._health.not_ready() or self._health.on_hold():
             raise Refusal(503, f"not ready: {reason}")
 
     def accept(self, caller: Caller, body: bytearray) -> list[Job | Result]:

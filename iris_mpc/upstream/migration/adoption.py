@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from iris_mpc.errors import ConfigError, UnreachableError
+from iris_mpc.errors import ConfigError, IrisMpcError, UnreachableError
 from iris_mpc.iris.settings import BOTH
 from iris_mpc.server.control import Call
 from iris_mpc.server.inbox import InboxFullError
@@ -27,13 +27,8 @@ _QUEUE_ID = re.compile(r"row \d+ of (\d+)")
 async def adopting(host: Host) -> AsyncIterator[None]:
     adoption = Adoption(host)
     host.commands.update({ADOPT: adoption.adopt, PROGRESS: adoption.progress})
+    host.health.on_hold = adoption.unfinished
     yield
-
-
-async def rows_expected(host: Host) -> int:
-    """The length of the table whose migration has begun, or 0."""
-    outcomes = await asyncio.to_thread(host.recall, [_key(1)])
-    return next((int.from_bytes(outcome.binding) for outcome in outcomes.values()), 0)
 
 
 class Adoption:
@@ -41,6 +36,19 @@ class Adoption:
         self._host, self._health, self._inbox = host, host.health, host.health.inbox
         self._jobs: list[Job] = []
         self._finished: asyncio.Future[Any] | None = None  # when the last of them has left the inbox
+        self._total: int | None = None  # of the table that serial id 1 came from, or 0; None until that is known
+
+    def unfinished(self) -> str | None:
+        """Meanwhile, a search would call enrolled people unique, and an enrolment would take somebody's serial id."""
+        if (db_len := self._health.monitor.db_len) and self._total is None:
+            try:
+                outcomes = self._host.recall([_key(1)])  # once in the life of the process
+            except IrisMpcError as error:
+                return str(error)
+            self._total = next((int.from_bytes(outcome.binding) for outcome in outcomes.values()), 0)
+        if db_len < (self._total or 0) or (self._finished and not self._finished.done()):
+            return f"`iris-mpc migrate` has not ended: it stands at row {db_len:,}"
+        return None
 
     async def adopt(self, call: Call) -> dict[str, Any]:
         """Queues a page in place of the one before."""
@@ -81,7 +89,7 @@ class Adoption:
             if key not in outcomes:
                 raise ConfigError(
                     f"the cluster holds other people: its serial id {serial_id} does not come from a migration. "
-                    "Migrate into an empty cluster, and let no client enrol meanwhile"
+                    "Migrate into an empty cluster"
                 )
             if (total := int.from_bytes(outcomes[key].binding)) != page.total:
                 raise ConfigError(

@@ -9,9 +9,7 @@ from typing import Any
 
 import structlog
 
-from iris_mpc.errors import IrisMpcError
 from iris_mpc.server.intakes import Host
-from iris_mpc.upstream.migration.adoption import rows_expected
 from iris_mpc.upstream.sqs.aws import MAX_ENTRIES, POLL_S, Aws, AwsError
 from iris_mpc.upstream.sqs.custody import Custody
 from iris_mpc.upstream.sqs.groups import TICK_S, Groups
@@ -37,7 +35,7 @@ async def consuming(host: Host) -> AsyncIterator[None]:
 class SqsIntake:
     def __init__(self, host: Host) -> None:
         health, settings = host.health, host.health.settings()
-        self._host, self._health, self._events = host, health, health.monitor.intake_events
+        self._health, self._events = health, health.monitor.intake_events
         self._tasks: set[asyncio.Task[None]] = set()
         self._aws = Aws(settings.sqs, health.monitor)
         self._shares = Shares(self._aws, settings.sqs, settings.party, self._events)
@@ -97,17 +95,14 @@ class SqsIntake:
         self._groups.add(Pending(message, message.place, notification.message_id, request))
 
     async def _await_people(self) -> None:
-        """Before a migration has ended, people who are enrolled would be called unique, and take others' serial ids."""
-        said, least = False, 0 if self._health.settings().sqs.start_empty else 1
-        while True:
-            with suppress(IrisMpcError):
-                if not self._health.not_ready():
-                    if self._health.monitor.db_len >= max(least, await rows_expected(self._host)):
-                        return
-                    if not said:
-                        log.warning("SQS requests wait for `iris-mpc migrate` to end; or see sqs.start_empty")
-                    said = True
-            await asyncio.sleep(10 * TICK_S if said else TICK_S)
+        """An empty database may be one whose migration has yet to begin."""
+        health, said = self._health, False
+        least = 0 if health.settings().sqs.start_empty else 1
+        while (not_ready := health.not_ready()) or health.monitor.db_len < least or health.on_hold():
+            if not not_ready and not said:
+                log.warning("SQS requests wait for `iris-mpc migrate` to end; or see sqs.start_empty")
+                said = True
+            await asyncio.sleep(TICK_S)
 
     async def _insist(self, call: Callable[[], Awaitable[None]]) -> None:
         failures = itertools.count(1)

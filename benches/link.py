@@ -41,11 +41,10 @@ def measure(run: Run) -> Iterator[Row]:
 
 
 def interpose(cluster: Cluster) -> Iterator[Proxy]:
-    """Has the cluster file advertise a proxy in front of each party's peer port."""
+    """Has the cluster file advertise a proxy in front of each peer port."""
     path = cluster.directory / "cluster.toml"
     text = path.read_text()
-    for card in cluster.settings(0).cluster.parties:
-        (address,) = card.peer_addresses
+    for address in (address for card in cluster.settings(0).cluster.parties for address in card.peer_addresses):
         yield (proxy := Proxy(split_address(address)[1]))
         text = text.replace(f'"{address}"', f'"127.0.0.1:{proxy.port}"')
     files.rewrite(path, text)

@@ -18,12 +18,17 @@ def measure(run: Run) -> Iterator[Row]:
     run.close()
     rate = bench("cpu", 200, *run.pick((64, None), (2, 32)), None, run.pick(4, 0)).comparisons_per_second
     base = Deployment(0, link_gbps=1e6, width=200, device="cpu", round_trip_ms=0, rate=rate)
-    cases = run.pick(
-        [(1000, 64, 0.1, 20), (1200, 8, 0.4, 150), (1200, 64, None, 0), (4000, 64, 0.2, 20), (8000, 256, None, 0)],
-        [(20, 2, 0.2, 2), (30, 2, None, 0)],
-    )
+    if run.tiny:
+        yield from _on_cluster(run, base, [(20, 2, 0.2, 2), (30, 2, None, 0)])
+        return
+    small = [(1000, 64, 0.1, 20), (1200, 8, 0.4, 150), (1200, 64, None, 0)]
+    yield from _on_cluster(run, base, [*small, (4000, 64, 0.2, 20), (8000, 256, None, 0)])
+    yield from _on_cluster(run, replace(base, cards=2), [(4000, 64, 0.1, 20)])
+
+
+def _on_cluster(run: Run, base: Deployment, cases: list[tuple[int, int, float | None, int]]) -> Iterator[Row]:
     with ExitStack() as stack:
-        cluster = stack.enter_context(run.new_cluster(start=False))
+        cluster = stack.enter_context(run.new_cluster(shards=base.shards, start=False))
         proxies = [stack.enter_context(proxy) for proxy in interpose(cluster)]
         cluster.start()
         for people, batch_size, gbps, round_trip_ms in cases:
@@ -44,6 +49,7 @@ def _compare(cluster: Cluster, case: Deployment, batches: int, by_clock: bool) -
         expect("enrolled", cluster.client.enroll_many(newcomers))
     seconds, sent = (usage.wall_s if by_clock else usage.cpu_s) / batches, usage.sent_bytes / len(newcomers)
     return {
+        "shards": case.shards,
         "people": people,
         "batch": str(case.batch_size),
         "bottleneck": plan.bottleneck,

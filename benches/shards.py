@@ -9,6 +9,7 @@ import psutil
 from benches.cluster import Cluster
 from benches.harness import MB, Row, Run
 from benches.people import expect, strangers
+from iris_mpc.compute.backend import ROWS
 
 
 def measure(run: Run) -> Iterator[Row]:
@@ -30,6 +31,7 @@ def measure(run: Run) -> Iterator[Row]:
                     "people": size,
                     **_a_batch(cluster, processes, batch_size, batches),
                     "last shard's memory grew, MB": (_resident_bytes(processes[-1]) - empty) / MB,
+                    "of which the database": size / shards * 2 * cluster.width * ROWS * 2 / MB,
                 }
 
 

@@ -153,6 +153,13 @@ def test_what_the_old_server_took_from_some_queues_is_skipped(aws, consumers):
     assert parties.events("skipped") == [0, 11, 12]
 
 
+def test_a_message_is_skipped_once_a_later_one_has_run(aws, consumers):
+    lost, trace = aws.send("identity_deletion", serial_id=1), aws.signup("a", person(1))
+    aws.take(aws.queues[1], 1)
+    assert_enrolled_in_order(aws, consumers(request_timeout=600), [trace])
+    assert aws.result(lost, (0, 2))["error_reason"] == SKIPPED
+
+
 def test_a_party_that_is_only_slow_makes_nobody_skip(aws, consumers):
     traces = [aws.signup(str(number), person(number)) for number in range(2)]
     away = aws.sqs.receive_message(QueueUrl=aws.queues[2], VisibilityTimeout=600)["Messages"][0]
@@ -163,6 +170,7 @@ def test_a_party_that_is_only_slow_makes_nobody_skip(aws, consumers):
     assert_enrolled_in_order(aws, parties, traces)
 
 
+@pytest.mark.slow
 def test_full_parties_with_nothing_in_common_find_each_other(aws, consumers, monkeypatch):
     monkeypatch.setattr(groups, "MAX_HELD", 20)
     traces = [aws.send("identity_deletion", group=str(number), serial_id=number + 1) for number in range(40)]

@@ -6,6 +6,7 @@ together, and no later one until those have left its inbox. So what all three ho
 
 import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,6 +45,7 @@ class Groups:
         self._health, self._shares, self._custody, self._spawn = health, shares, custody, spawn
         self._settings, self._events = health.settings(), health.monitor.intake_events
         self._groups: dict[bytes, _Group] = {}
+        self._answered: OrderedDict[bytes, bytes] = OrderedDict()  # the last sequence number of recent groups
 
     def has_room(self, messages: int) -> bool:
         return len(self._custody.held) + messages <= MAX_HELD
@@ -60,18 +62,21 @@ class Groups:
     async def keep_announcing(self) -> None:
         """Has the peers drop messages that this party's queue is past, such as those that the old server took from it.
 
-        A group's order is fixed, so holding a later message proves that an earlier one is never going to come.
+        A peer that only lags is not harmed: its store answers such a message before it could be dropped.
         """
+        inbox = self._health.inbox
         while True:
             await asyncio.sleep(4 * TICK_S)
-            stalled = {key: [p.place for p in group.pending] for key, group in self._groups.items() if group.stalled}
-            theirs = filter(None, map(Place.parse, set().union(*self._health.inbox.held) if stalled else ()))
-            self._health.inbox.announce_deleted(
-                place.queue_id
-                for place in theirs
-                if (mine := stalled.get(place.group)) and place not in mine
-                if any(place.sequence) and place.sequence < mine[-1].sequence
-            )
+            if held := inbox.held:
+                theirs = filter(None, map(Place.parse, set().union(*held).difference(held[self._settings.party])))
+                inbox.announce_deleted([place.queue_id for place in theirs if self._is_past(place)])
+
+    def _is_past(self, place: Place) -> bool:
+        """A group's order is fixed, so having had a later message proves that this one is never going to come."""
+        group = self._groups.get(place.group, _Group())
+        mine = [pending.place for pending in group.pending]
+        reached = mine[-1].sequence if mine and group.stalled else self._answered.get(place.group, b"")
+        return any(place.sequence) and place.sequence < reached and place not in mine
 
     async def _serve(self, key: bytes, group: _Group) -> None:
         try:
@@ -119,6 +124,7 @@ class Groups:
                 continue
             group.pending.remove(pending)
             group.stalled = False
+            self._advance(pending.place)
             self._finish(pending, answer)
         waited_s = time.monotonic() - queued_at
         if run[-1] in group.pending and waited_s > self._health.settings().request_timeout:
@@ -126,6 +132,11 @@ class Groups:
                 log.warning("a request has not reached all three parties", request_id=run[-1].request.request_id)
             self._events["stalled"] += 1
             group.stalled = True
+
+    def _advance(self, place: Place) -> None:
+        self._answered[place.group] = max(place.sequence, self._answered.pop(place.group, b""))
+        if len(self._answered) > MAX_HELD:
+            self._answered.popitem(last=False)
 
     def _in_the_way(self, group: _Group) -> bool:
         """Three full parties might hold no message in common. Each then keeps its older half, and receives others."""

@@ -18,6 +18,7 @@ COORDINATOR, HAND_OUT = "coordinator", "handing queries to the shards"
 _BATCH_ROUNDS = 23  # to agree, share, check the masks and commit
 _BLOCK_ROUNDS = 3  # to convert BLOCK_EYES
 _OPENING_ROUNDS = 8
+LINK_FILL = 0.9  # lanes leave gaps, and load the two peers a little unevenly
 _FINEST_CUT = 4  # of a chunk, to give every lane work
 
 
@@ -62,7 +63,7 @@ def _screen(d: Deployment, entries: float) -> tuple[str, float]:
     lanes = 1 if _over_nccl(d) else min(chunks, lanes)
     turns = math.ceil(chunks / lanes)
     waiting_s = (turns * SCREEN_BITS + math.ceil(turns / CHUNKS_AN_OPENING) * _OPENING_ROUNDS) * _round_s(d)
-    link_s = comparisons * d.comparison_bytes / _bytes_per_s(d.link_gbps)
+    link_s = comparisons * d.comparison_bytes / (LINK_FILL * _bytes_per_s(d.link_gbps))
     limits = {
         COMPUTE: comparisons / (d.unit_rate * min(cores, chunks)),
         READING: min(table, d.room_bytes) / device.read_bytes_per_s,

@@ -60,7 +60,7 @@ def test_the_devices_are_paced_as_the_backends(monkeypatch):
     ("change", "bottleneck", "seconds"),
     [
         ({}, batch.COMPUTE, 500_000 * 256 * 2 * 62 / 45.7e9),
-        ({"link_gbps": 1}, batch.LINK, 500_000 * 256 * 2 * 62 * 20 / 1e9),
+        ({"link_gbps": 1}, batch.LINK, 500_000 * 256 * 2 * 62 * 20 / 1e9 / batch.LINK_FILL),
         ({"card_gb": 1, "batch_size": 16, "cards": 1}, batch.STREAMING, 500_000 * 76_800 / 55e9),
         ({"batch_size": 1}, batch.READING, 500_000 * 76_800 / 2.6e12),
         ({"request_ms": 100}, batch.COORDINATOR, 25.6),

@@ -35,6 +35,7 @@ def busy(front):
     monitor = front.monitor
     monitor.batch_size, monitor.last_batch_fill, monitor.candidates, monitor.checkpoint_interval = 64, 9, 5, 12
     monitor.bytes_sent[1], monitor.stage_seconds["screen"], monitor.results["check", "rejected"] = 1000, 1.5, 2
+    monitor.intake_events["received"] = 3
     front.post(request(left=None))
     front.post(request(), token="wrong")
     front.queue(request(), request())
@@ -52,6 +53,7 @@ def test_metrics_follow_the_party(busy):
         ("iris_mpc_checkpoint_interval_batches",): 12,
         ("iris_mpc_sent_bytes_total", "1"): 1000,
         ("iris_mpc_stage_seconds_total", "screen"): 1.5,
+        ("iris_mpc_intake_events_total", "received"): 3,
         ("iris_mpc_results_total", "check", "rejected"): 3,
         ("iris_mpc_http_refusals_total", "401"): 1,
     }

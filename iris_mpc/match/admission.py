@@ -53,14 +53,16 @@ def inspect_additive(session: Session, people: Bits) -> tuple[NDArray[np.bool_],
 
 def _convert_and_count(session: Session, people: Bits, spectra: Array) -> Array:
     """Fills `spectra`. Returns shares [2, 33, n]: left eye against right at each shift, then each eye's own counts."""
-    counts = []
-    for start in range(0, len(spectra), BLOCK_EYES // 2):
-        block = np.s_[start : start + BLOCK_EYES // 2]
-        rows = inject_rows(session, columns(session, people.take(block)), whole=True)
-        write_spectra(session, rows, spectra[block])
-        across = count_bits(session, rows, rows, np.arange(len(rows.valid)).reshape(-1, 2).T)
-        counts.append(session.xp.concatenate([across, _count_masks(session, rows)], 1))
-    return session.xp.concatenate(counts, 2)
+    counts = session.xp.empty((2, len(SHIFTS) + 2, len(spectra)), np.uint16)
+
+    def run(block: slice, lane: Session) -> None:
+        rows = inject_rows(lane, columns(lane, people.take(block)), whole=True)
+        write_spectra(lane, rows, spectra[block])
+        across = count_bits(lane, rows, rows, np.arange(len(rows.valid)).reshape(-1, 2).T)
+        counts[:, :, block] = lane.xp.concatenate([across, _count_masks(lane, rows)], 1)
+
+    session.in_blocks(len(spectra), BLOCK_EYES // 2, run)
+    return counts
 
 
 def _count_masks(session: Session, rows: Rows) -> Array:

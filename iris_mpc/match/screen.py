@@ -42,7 +42,7 @@ class Pace(NamedTuple):
 
 class _Chunk(NamedTuple):
     tiles: range
-    lead: int
+    turn: int
 
 
 def screen(
@@ -94,12 +94,13 @@ def _plan(used_tiles: NDArray[np.bool_], probe_eyes: int, pace: Pace, lead: int)
     whole_blocks = _BLOCK_WORDS // math.gcd(_BLOCK_WORDS, probe_eyes)
     if size > whole_blocks:
         size -= size % whole_blocks
-    # A small table is cut finer, to give every lane work, but not so fine that rounds cost more than they save.
-    share = max(-(-len(used_tiles) // pace.lanes), size // _FINEST_CUT, 1)
+    # The table is cut finer to give the lanes equal work, but not so fine that rounds cost more than they save.
+    each = max(1, -(-len(used_tiles) // (pace.lanes * size)))
+    share = max(-(-len(used_tiles) // (pace.lanes * each)), size // _FINEST_CUT, 1)
     size = min(size, share + -share % whole_blocks)
     runs = [range(first, min(first + size, len(used_tiles))) for first in range(0, len(used_tiles), size)]
     runs = [run for run in runs if used_tiles[run.start : run.stop].any()]
-    return [_Chunk(run, (lead + i) % 3) for i, run in enumerate(runs)]
+    return [_Chunk(run, lead + i) for i, run in enumerate(runs)]
 
 
 def _signs(session: Session, probes: Any, table: Table, chunk: _Chunk) -> Bits:
@@ -109,7 +110,7 @@ def _signs(session: Session, probes: Any, table: Table, chunk: _Chunk) -> Bits:
     """
     first, tiles = TILE * chunk.tiles.start, len(chunk.tiles)
     planes = session.backend.scores(probes, table, first, tiles, session.streams("dither"), session.constant(1))
-    signs = top_bit(session, planes.reshape(SCREEN_BITS, -1), chunk.lead)
+    signs = top_bit(session, planes.reshape(SCREEN_BITS, -1), chunk.turn)
     return signs.map(lambda words: words.reshape(len(SHIFTS), -1))
 
 

@@ -16,14 +16,15 @@ from iris_mpc.mpc.shares import Bits
 def convert(session: Session, people: Bits, eyes: int = 2) -> Array:
     """Shared people on the host to spectra on the device, uint16 [n, eyes, width, ROWS]. One eye is the left.
 
-    Three rounds for each BLOCK_EYES, and 332 bytes a column. Opens nothing.
+    Three rounds for each BLOCK_EYES, in three lanes, and 332 bytes a column. Opens nothing.
     """
     spectra = session.xp.empty((len(people.own), eyes, width_of(people), ROWS), np.uint16)
-    step = BLOCK_EYES // eyes
-    for start in range(0, len(spectra), step):
-        block = np.s_[start : start + step]
-        rows = inject_rows(session, columns(session, people.take((block, np.s_[:eyes]))), whole=True)
-        write_spectra(session, rows, spectra[block])
+
+    def run(block: slice, lane: Session) -> None:
+        rows = inject_rows(lane, columns(lane, people.take((block, np.s_[:eyes]))), whole=True)
+        write_spectra(lane, rows, spectra[block])
+
+    session.in_blocks(len(spectra), BLOCK_EYES // eyes, run)
     session.link.authenticate()
     return spectra
 

@@ -14,6 +14,8 @@ from iris_mpc.net.link import Epoch, Link
 
 T = TypeVar("T")
 
+_WORTH_LANES = 6  # items
+
 # Kept by link, so that a second session on one epoch carries on from the first rather than repeating its nonces.
 _NONCE_SPACES: WeakKeyDictionary[Link, Iterator[int]] = WeakKeyDictionary()
 
@@ -66,12 +68,27 @@ class Session:
         return {peer: received[peer].view(array.dtype).reshape(array.shape) for peer, array in like.items()}
 
     def in_lanes(self, count: int, work: Callable[[int, Self], T]) -> list[T]:
-        """Runs `work(i, session)` in `count` threads, each with its own link and space of nonces."""
+        """Runs `work(i, session)` in `count` threads, each with its own link, space of nonces and lead."""
         spaces = [next(self._spaces) for _ in range(count)]
 
         def run(index: int, link: Link) -> T:
             lane = copy.copy(self)
-            lane.link, lane._space, lane._drawn = link, spaces[index], 0
+            lane.link, lane._space, lane._drawn, lane._turns = link, spaces[index], 0, self._turns + index
             return work(index, lane)
 
         return self.link.in_lanes(count, run)
+
+    def in_blocks(self, count: int, most: int, work: Callable[[slice, Self], None]) -> None:
+        """Runs `work(block, session)` over `count` items, at `most` so many at a time in each of three lanes.
+
+        Each lane starts with another lead, so that a step in which only some roles send still fills every link.
+        """
+        lanes = 3 if count >= _WORTH_LANES else 1
+        blocks = lanes * -(-count // (lanes * most))
+
+        def run(index: int, lane: Self) -> None:
+            for block in range(index, blocks, lanes):
+                work(slice(count * block // blocks, count * (block + 1) // blocks), lane)
+
+        self.next_lead()
+        self.in_lanes(lanes, run)

@@ -8,16 +8,19 @@ from iris_mpc.mpc.session import Session
 from iris_mpc.mpc.shares import WORD, Bits, concatenate, pack, stack
 
 
-def top_bit(session: Session, planes: Array, lead: int) -> Bits:
+def top_bit(session: Session, planes: Array, turn: int) -> Bits:
     """Bit-sliced additive shares modulo 2^k, uint32 [k, n], to the shared top bit of their sum, [n].
 
     A ripple adder, for the fewest bytes: k rounds, and 2k - 1 bits a number. Opens nothing.
+
+    `turn` modulo 3 is the lead, and its parity the way round. Six turns in a row load all links alike in each round.
+    The last round goes backwards, against the gates that follow.
     """
-    a, b = _two_terms(session, planes, lead)
+    a, b = _two_terms(session, planes, turn)
     carry: Components = (None, None)
     for i in range(len(planes) - 1):
         part = session.backend.carry_share(_plane(a, i), _plane(b, i), carry, session.streams("carry"))
-        carry = pass_on(session, part, backwards=i % 3 == 2)  # evens out the two directions of each link
+        carry = pass_on(session, part, backwards=(i + turn) % 2 == 1 or i == len(planes) - 2)
     return _xor(session, planes[-1], _plane(a, -1), _plane(b, -1), carry)
 
 
@@ -44,27 +47,29 @@ def is_negative(session: Session, numbers: Array) -> Bits:
     return generates.map(lambda words: words.reshape(sliced.shape[1:]))
 
 
-def _two_terms(session: Session, planes: Array, lead: int) -> tuple[Components, Components]:
+def _two_terms(session: Session, planes: Array, turn: int) -> tuple[Components, Components]:
     """Three additive shares to the shared bits of two terms with the same sum. One round, k bits a number.
 
-    Role 0 alone knows the first term, and shares it. The other two know the second, which is a component as it is.
+    Role 0 alone knows the first term, and shares it: one peer is told it under a pad, and the other draws the pad.
+    Those two know the second term, which is a component as it is.
     """
-    backend, link, role = session.backend, session.link, session.role(lead)
+    backend, link, role, told = session.backend, session.link, session.role(turn), 1 if turn % 2 else 2
     split, cover = session.streams("split"), session.streams("cover")
+
+    def pad() -> Array:
+        stream = cover.next if (role, told) in ((0, 2), (2, 1)) else cover.prev
+        return backend.keystream(stream, planes.size).reshape(planes.shape)
+
     if role == 0:
-        pad = backend.keystream(cover.next, planes.size).reshape(planes.shape)
-        covered = backend.add_planes(planes, plus=split)
-        covered ^= pad
-        session.exchange({link.prev: covered}, {})
-        return (pad, covered), (None, None)
-    if role == 1:
-        mine = backend.add_planes(planes, minus=[split.prev])
-        pad = backend.keystream(cover.prev, planes.size).reshape(planes.shape)
-        received = session.exchange({link.next: mine}, {link.next: mine})
-        return (None, pad), (backend.add_planes(mine, plus=[received[link.next]]), None)
-    mine = backend.add_planes(planes, minus=[split.next])
-    received = session.exchange({link.prev: mine}, {link.prev: mine, link.next: mine})
-    return (received[link.next], None), (None, backend.add_planes(mine, plus=[received[link.prev]]))
+        drawn, covered = pad(), backend.add_planes(planes, plus=split)
+        covered ^= drawn
+        session.exchange({link.next if told == 1 else link.prev: covered}, {})
+        return (covered, drawn) if told == 1 else (drawn, covered), (None, None)
+    lead, other = (link.prev, link.next) if role == 1 else (link.next, link.prev)
+    mine = backend.add_planes(planes, minus=[split.prev if role == 1 else split.next])
+    received = session.exchange({other: mine}, dict.fromkeys([other, lead] if role == told else [other], mine))
+    first, second = received[lead] if role == told else pad(), backend.add_planes(mine, plus=[received[other]])
+    return ((None, first), (second, None)) if role == 1 else ((first, None), (None, second))
 
 
 def _plane(term: Components, index: int) -> Components:

@@ -16,7 +16,7 @@ READING, STREAMING = "GPU memory bandwidth", "streaming from host memory"
 COORDINATOR, HAND_OUT = "coordinator", "handing queries to the shards"
 
 _BATCH_ROUNDS = 23  # to agree, share, check the masks and commit
-_BLOCK_ROUNDS = 3  # to convert BLOCK_EYES
+_BLOCK_ROUNDS = 3  # to convert BLOCK_EYES in each of three lanes
 _OPENING_ROUNDS = 8
 LINK_FILL = 0.9  # lanes leave gaps, and load the two peers a little unevenly
 _FINEST_CUT = 4  # of a chunk, to give every lane work
@@ -24,8 +24,8 @@ _FINEST_CUT = 4  # of a chunk, to give every lane work
 
 def batch_seconds(d: Deployment, people: float) -> dict[str, float]:
     """By what the batch is waiting for, with so many people enrolled."""
-    # An admission keeps one direction of a link busy at a time, in two steps.
-    link_s = (2 * d.batch_size * d.admission_bytes + SERIAL_SIZE) / (_bytes_per_s(d.link_gbps) / 2)
+    # An admission has two steps, of which the first keeps only half of the links busy.
+    link_s = (4 / 3 * d.batch_size * d.admission_bytes + 2 * SERIAL_SIZE) / _bytes_per_s(d.link_gbps)
     handed = d.batch_size * ((d.shards - 1) * 2 * d.eye_bytes + (1 - 1 / d.shards) * d.spectra_bytes)
     steps = [
         (COORDINATOR, d.batch_size * d.request_ms / 1000),
@@ -48,7 +48,7 @@ def batch_bytes(d: Deployment, people: float) -> float:
 
 
 def rounds_beside_screens(d: Deployment) -> int:
-    return _BATCH_ROUNDS + _BLOCK_ROUNDS * math.ceil(2 * d.batch_size / BLOCK_EYES)
+    return _BATCH_ROUNDS + _BLOCK_ROUNDS * math.ceil(2 * d.batch_size / (3 * BLOCK_EYES))
 
 
 def _screen(d: Deployment, entries: float) -> tuple[str, float]:

@@ -18,6 +18,7 @@ from iris_mpc.match.spectra import convert
 from iris_mpc.match.verdict import judge
 from iris_mpc.mpc.session import Session
 from iris_mpc.mpc.shares import pack
+from iris_mpc.mpc.sign import top_bit
 from iris_mpc.net.memory import run_parties
 from iris_mpc.net.sealed import SealedLink
 from tests.match.people import eye_sets, full_eye, packed, query_for, table_of
@@ -78,6 +79,13 @@ def stages():
 @pytest.mark.parametrize("stage", ["share", "rerandomise", "inspect", "convert", "admit", "screen", "judge"])
 def test_messages_are_independent_of_all_else_that_a_party_knows(stage, party):
     assert unexplained(stages()[stage], party) == set()
+
+
+@pytest.mark.parametrize("party", range(3))
+@pytest.mark.parametrize("turn", range(2))
+def test_so_are_the_adders_either_way_round(turn, party):
+    planes = np.zeros((4, 256), np.uint32)
+    assert unexplained(lambda session: top_bit(session, planes, turn), party) == set()
 
 
 @pytest.mark.parametrize("mask", MASKS)

@@ -66,12 +66,12 @@ def test_nobody_sends_an_opening_share_if_one_party_received_a_forgery(rng):
 
 
 @pytest.mark.parametrize("bits", [1, 2, 10])
-@pytest.mark.parametrize("lead", range(3))
-def test_top_bit_of_every_sum(rng, bits, lead):
+@pytest.mark.parametrize("turn", range(6))
+def test_top_bit_of_every_sum(rng, bits, turn):
     total = np.arange(1056) % 2**bits
     first, second = rng.integers(0, 2**bits, (2, len(total)))
     planes = [pack(np, part >> np.arange(bits)[:, None] & 1) for part in (first, second, total - first - second)]
-    shares = run(lambda s: top_bit(s, planes[s.party], lead))
+    shares = run(lambda s: top_bit(s, planes[s.party], turn))
     assert np.array_equal(unpack(np, rebuild(shares)), total >> bits - 1)
 
 

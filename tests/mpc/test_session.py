@@ -1,3 +1,5 @@
+import pytest
+
 from iris_mpc.mpc.session import Session
 from iris_mpc.net.memory import run_parties
 from tests.mpc.parties import run, seeded_epochs
@@ -24,6 +26,21 @@ def test_no_stream_repeats_across_lanes_sessions_or_epochs():
     parties = [run_parties(epoch, lambda e: draw(Session(e)) + draw(Session(e))) for epoch in epochs]
     streams = [streams.next for epoch in parties for party in epoch for streams in party]
     assert len(set(streams)) == len(streams) == 2 * 3 * 2 * 32
+
+
+@pytest.mark.parametrize(("count", "blocks"), [(0, 0), (1, 1), (5, 2), (6, 3), (12, 3), (13, 6), (100, 27)])
+def test_blocks_cover_every_item_once_and_lanes_start_with_different_leads(count, blocks):
+    def body(session):
+        seen = []
+        session.in_blocks(count, 4, lambda block, lane: seen.append((range(count)[block], lane.next_lead())))
+        return sorted(seen, key=lambda entry: entry[0].start)
+
+    first, second, third = run(body)
+    assert first == second == third
+    assert [item for items, _ in first for item in items] == list(range(count))
+    assert len(first) == blocks
+    assert all(1 <= len(items) <= 4 for items, _ in first)
+    assert len({lead for _, lead in first[:3]}) == min(blocks, 3)
 
 
 def test_the_keys_of_the_link_are_not_used_for_masks():

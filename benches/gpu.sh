@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU, within ten minutes: benches/gpu.sh [RESULTS_FOLDER]
+# Everything that needs a GPU, in two parts of at most ten minutes: benches/gpu.sh tests|benches [RESULTS_FOLDER]
 # Each step leaves NAME.out and NAME.err, and a line in summary.txt. Exits 0 only if every step passed.
 set -uo pipefail
 
-results=$(realpath -m "${1:-results/gpu}")
+part=${1:-}
+[[ $part == tests || $part == benches ]] || { echo "usage: $0 tests|benches [RESULTS_FOLDER]" >&2; exit 2; }
+results=$(realpath -m "${2:-results/gpu-$part}")
 cd "$(dirname "$0")/.." && mkdir -p "$results" && : > "$results/summary.txt" || exit 2
 python=${PYTHON:-python}
 deadline=580
@@ -22,9 +24,11 @@ step() {
     [[ $outcome == passed ]]
 }
 
+# benchmark NAME SECONDS
+benchmark() { step "$1" "$2" "$python" -m benches --device cuda --output "$results/$1.json" "$1"; }
+
 tests=("$python" -m pytest -m gpu -q -rs --tb=short -p no:cacheprovider)
 sanitize=(compute-sanitizer --error-exitcode 1 --report-api-errors no --tool)
-bench=("$python" -m iris_mpc bench --device cuda --json)
 kernels=tests/compute/cuda
 
 # The tests would skip without a usable GPU, so that ends the run here.
@@ -33,16 +37,21 @@ step usable 60 "$python" -c 'import sys; from iris_mpc.compute.cuda import unava
 step card 10 nvidia-smi
 step versions 20 "$python" -c 'import cupy, torch; cupy.show_config(); print("torch", torch.__version__)'
 
-step kernels 150 "${tests[@]}" $kernels
-step bench-200 45 "${bench[@]}" --width 200
-step bench-256 45 "${bench[@]}" --width 256 --entries 131072
-step servers 150 "${tests[@]}" tests/gpu
-step memcheck 90 "${sanitize[@]}" memcheck "${tests[@]}" $kernels -k "not full_sized and not protocol"
-step racecheck 60 "${sanitize[@]}" racecheck "${tests[@]}" $kernels -k "equal_the_cpus or largest_limbs"
-step synccheck 40 "${sanitize[@]}" synccheck "${tests[@]}" $kernels -k "equal_the_cpus or largest_limbs"
-step bench-one-request 40 "${bench[@]}" --requests 1 --seconds 3
-step bench-streamed-64 40 "${bench[@]}" --requests 64 --entries 98304 --gpu-memory-limit 256MiB --seconds 3
-step bench-streamed-256 40 "${bench[@]}" --requests 256 --entries 98304 --gpu-memory-limit 256MiB --seconds 3
-step conversion 40 "$python" benches/gpu_conversion.py
+if [[ $part == tests ]]; then
+    step kernels 150 "${tests[@]}" $kernels
+    step servers 150 "${tests[@]}" tests/gpu
+    step links 90 "${tests[@]}" tests/net
+    step shards 90 "${tests[@]}" tests/server/shards
+    step bench 40 "${tests[@]}" tests/bench
+    step memcheck 90 "${sanitize[@]}" memcheck "${tests[@]}" $kernels -k "not full_sized and not protocol"
+    step racecheck 60 "${sanitize[@]}" racecheck "${tests[@]}" $kernels -k "equal_the_cpus or largest_limbs"
+    step synccheck 40 "${sanitize[@]}" synccheck "${tests[@]}" $kernels -k "equal_the_cpus or largest_limbs"
+else
+    benchmark screen 90
+    step one-request 40 "$python" -m iris_mpc bench --device cuda --json --requests 1 --seconds 3
+    benchmark conversion 40
+    benchmark streaming 180
+    benchmark one_device 360
+fi
 
 ! grep -q FAILED "$results/summary.txt"

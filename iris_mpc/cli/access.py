@@ -51,7 +51,7 @@ def add(
 
     known = load_settings(config).clients.get(name)
     if not known and not (token_sha256 and rights):
-        raise ConfigError("a new client needs --token-sha256 and --rights")
+        raise ConfigError("a new client needs --token-sha256 and --rights, such as --rights enroll,check,verify")
     hashes = [*(known.token_sha256 if known else []), *([token_sha256.lower()] if token_sha256 else [])]
     entry = {
         "token_sha256": list(dict.fromkeys(hashes)),
@@ -101,6 +101,7 @@ def _write_client(name: str, cluster_file: Path, out: Path, **kept: str) -> None
     text, hashes = new_client(name, os.path.relpath(cluster_file.resolve(), out.resolve().parent))
     files.write(out, text)
     files.edit_toml(out, kept)
-    print(f"Wrote {printable(out)}. Keep it secret. Send each operator their line, which holds no secret:")
+    print(f"Wrote {printable(out)}. Keep it secret. Send each operator their line, which holds no secret.")
+    print("They add --config with their party's file and, for a new client, the --rights that you have agreed on.")
     for card, digest in zip(cluster.parties, hashes, strict=True):
         print(f"{card.name}: iris-mpc client add {name} --token-sha256 {digest}")

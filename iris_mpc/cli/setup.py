@@ -49,9 +49,11 @@ def keygen(
         raise ConfigError("give --host, or both --api-url and --peer-address")
     if host and host.count(":") > 1 and not host.startswith("["):
         host = f"[{host}]"
+    if host and ("/" in host or ":" in host.rpartition("]")[2]):
+        raise ConfigError("--host takes a name or an address alone; give other ports in --api-url and --peer-address")
     advertised = {"api_url": api_url or f"https://{host}:8443", "peer_addresses": peer_address or [f"{host}:9443"]}
     new_party(directory, [api_listen, peer_listen, monitor_listen], days, name=name, **advertised)
-    print(f"Wrote party.key, party.crt, party.toml and card.toml to {printable(directory)}.")
+    print(f"Wrote party.key, party.crt, party.toml and card.toml to {printable(directory.resolve())}")
     print("Keep party.key to yourself. Send card.toml to the other two operators.")
 
 

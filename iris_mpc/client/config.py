@@ -27,8 +27,11 @@ class ClientConfig(Struct, frozen=True, forbid_unknown_fields=True):
         from iris_mpc.cluster import read_toml
 
         path = Path(path)
+        table = read_toml(path)
+        if not table.keys() & {"tokens", "binding_key"}:
+            raise ConfigError(f"{path} is not a valid client file: this takes the client.toml that holds the tokens")
         try:
-            config = msgspec.convert(read_toml(path), cls)
+            config = msgspec.convert(table, cls)
         except msgspec.ValidationError as error:
             raise ConfigError(f"{path} is not a valid client file: {error}") from None
         if len(set(config.tokens)) < len(config.tokens):

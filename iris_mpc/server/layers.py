@@ -72,7 +72,9 @@ class Layers:
         self._in_file: dict[Key, Any] = {}
 
     def add_file(self, table: Mapping[str, Any]) -> None:
-        for name in table.keys() - self._model.model_fields.keys():  # BaseSettings takes some, like _env_file, itself
+        if "binding_key" in table:
+            raise ConfigError(f"{self._file} is a client's file; name a party's settings with --config")
+        for name in sorted(table.keys() - self._model.model_fields.keys()):  # BaseSettings takes some, like _env_file
             raise ConfigError(f"{self._file}: {self._unknown((name,))}")
         self._in_file = dict(flatten(table))
         self._values |= {key: (value, self._file.name) for key, value in self._in_file.items()}
@@ -128,6 +130,8 @@ class Layers:
             message = detail["msg"].removeprefix("Value error, ")
             if detail["type"] == "extra_forbidden":
                 message = self._unknown(key)
+            elif key in problems and detail["type"] == "too_short":  # only because its items were refused
+                continue
             elif key in problems:
                 message = f"{problems[key]}, or: {message}"
             elif key:

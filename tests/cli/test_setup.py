@@ -42,7 +42,9 @@ def test_keygen_keeps_listening_and_advertised_addresses_apart(tmp_path):
     [
         ("keygen other --name other --host localhost", "exists already"),
         ("keygen new --name n", "give --host"),
-        ("keygen new --name n --host localhost:1", "the card's api_url"),
+        ("keygen new --name n --host localhost:1", "--host takes a name or an address alone"),
+        ("keygen new --name n --host https://localhost", "--host takes a name or an address alone"),
+        ("keygen new --name n --host localhost --api-url localhost:1", "the card's api_url"),
         ("keygen new --name '' --host localhost", "name"),
         ("keygen new --name n --host localhost --api-listen 80", "api_listen"),
         ("cluster create other/card.toml other/card.toml -o new.toml", "3 parties, not 2"),
@@ -55,6 +57,7 @@ def test_keygen_keeps_listening_and_advertised_addresses_apart(tmp_path):
         (f"client add kiosk --token-sha256 {HASH}", "needs --token-sha256 and --rights"),
         (f"client add kiosk --token-sha256 {HASH} --rights enrol", "party0.toml is unchanged: clients.kiosk.rights"),
         ("client add trial --token-sha256 a-token", "party0.toml is unchanged: clients.trial.token_sha256"),
+        ("client add kiosk --token-sha256 HASH --rights check", "token_sha256: [^,]*$"),
         ("client remove kiosk", "no client named 'kiosk'"),
     ],
 )

@@ -91,6 +91,7 @@ def test_a_missing_file_is_an_error(tmp_path):
     ("changes", "cause"),
     [
         ({"batch_sise": 1}, "no setting 'batch_sise'; did you mean batch_size?"),
+        ({"name": "kiosk", "binding_key": "00"}, "is a client's file"),
         ({"_env_prefix": "x"}, "no setting '_env_prefix'"),
         ({"checkpoint": {"intervall": 1}}, "'checkpoint.intervall'; did you mean interval?"),
         ({"clients": {"trial": {"burts": 1}}}, "did you mean burst?"),

@@ -72,7 +72,7 @@ def _run(
     report = Report(as_json)
     try:
         with Client.from_config(config, timeout) as client, Meter(kind) as meter:
-            for results in client.stream(kind, people):
+            for results in client.stream(kind, report.follow(people)):
                 with uninterrupted(), meter.hidden():
                     report.add(results)
                     meter.update(report.counts.total(), expected())

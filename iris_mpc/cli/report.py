@@ -1,15 +1,20 @@
 """Prints results as they arrive, as JSON Lines or as a table, and keeps nothing but their counts."""
 
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import typer
 
-from iris_mpc.api import MAX_REQUEST_ID_LEN, Result
+from iris_mpc.api import Result
 from iris_mpc.cli.output import emit, json_line, printable
 
+if TYPE_CHECKING:
+    from iris_mpc.client.client import People
+
 MATCHES_SHOWN = 10
+NAME_WIDTHS = (16, 40)  # the first column grows with its names, between these
 _COLOURS = {"duplicate": "yellow", "not_verified": "yellow", "rejected": "red"}
 
 
@@ -18,11 +23,22 @@ class Report:
         self.counts: Counter[str] = Counter()
         self._as_json = as_json
         self._replayed = 0
+        self._names: deque[str] = deque()  # of the requests that await their results
+        self._width = NAME_WIDTHS[0]
+
+    def follow(self, people: "People") -> "People":
+        """Passes the people on, and notes what the user knows each by: a generated request id would tell nothing."""
+        for person in people:
+            if isinstance(person, Result):
+                self._names.append(person.request_id)
+            else:
+                name = person.request_id or person.reference or person.source
+                self._names.append(name or f"serial id {person.serial_id}")
+            yield person
 
     def add(self, results: Sequence[Result]) -> None:
-        if not (self._as_json or self.counts):
-            emit([typer.style(_columns("request", "status", "serial id", "details"), bold=True)])
-        emit(map(json_line if self._as_json else _row, results))
+        names = [self._names.popleft() for _ in results]
+        emit(map(json_line, results) if self._as_json else self._table(list(map(printable, names)), results))
         self.counts.update(result.status for result in results)
         self._replayed += sum(result.replayed for result in results)
 
@@ -35,17 +51,23 @@ class Report:
         replayed = f" ({self._replayed:,} replayed from earlier)" if self._replayed else ""
         emit(["", f"{total:,} request{'s' * (total != 1)} in {seconds:.1f} s: {statuses}{replayed}"])
 
+    def _table(self, names: list[str], results: Sequence[Result]) -> list[str]:
+        self._width = min(max(self._width, *map(len, names)), NAME_WIDTHS[1])
+        header = typer.style(_columns("request".ljust(self._width), "status", "serial id", "details"), bold=True)
+        rows = [_row(name.ljust(self._width), result) for name, result in zip(names, results, strict=True)]
+        return rows if self.counts else [header, *rows]
+
 
 def _columns(request: str, status: str, serial_id: object, details: str, colour: str | None = None) -> str:
     status = typer.style(f"{status:12}", fg=colour) if colour else f"{status:12}"
-    return f"{request:{MAX_REQUEST_ID_LEN}}  {status}  {serial_id:>9}  {details}".rstrip()
+    return f"{request}  {status}  {serial_id:>9}  {details}".rstrip()
 
 
-def _row(result: Result) -> str:
+def _row(name: str, result: Result) -> str:
     notes = (result.error, _matches(result), "replayed" * result.replayed)
     details = printable("; ".join(filter(None, notes)))
     colour = _COLOURS.get(result.status, "green")
-    return _columns(printable(result.request_id), result.status, result.serial_id or "", details, colour)
+    return _columns(name, result.status, result.serial_id or "", details, colour)
 
 
 def _matches(result: Result) -> str:

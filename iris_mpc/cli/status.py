@@ -1,5 +1,6 @@
 """The command that asks the three parties how they are."""
 
+import re
 import time
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from iris_mpc.errors import UnreachableError
 app = typer.Typer()
 
 POLL_S = 0.25
-_HEADER = ("party", "state", "serial ids", "queued", "wants batch size", "checkpoints", "transport", "device")
+_HEADER = ("party", "state", "serial ids", "queued", "wants batch size", "transport", "device")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -38,6 +39,8 @@ def status(
         raise UnreachableError(f"the cluster is not ready: {'; '.join(reasons)}")
     if not as_json:
         emit(["", f"Ready, with {cluster.db_len:,} serial ids given out and a batch size of {cluster.batch_size}."])
+        if interval := cluster.parties[0].checkpoint_interval:
+            emit([f"A checkpoint is taken every {interval:,} batch{'es' * (interval != 1)}."])
 
 
 def _row(party: PartyStatus) -> list[object]:
@@ -47,10 +50,9 @@ def _row(party: PartyStatus) -> list[object]:
     if party.refresh_left:
         state += f", {party.refresh_left:,} to refresh"
     wanted = f"{party.wanted_batch_size} ({party.batch_size_source})"
-    interval = f"every {party.checkpoint_interval:,} batches" if party.checkpoint_interval else "-"
-    device = party.device
+    device = re.sub(r", (because .*|as configured)", "", party.device)  # --json has the reason
     if party.shards > 1:
         device += f", {party.shards} shards"
     if party.resident_share < 1:
         device += f", {party.resident_share:.0%} resident"
-    return [party.party, state, f"{party.db_len:,}", party.queued, wanted, interval, party.transport or "-", device]
+    return [party.party, state, f"{party.db_len:,}", party.queued, wanted, party.transport or "-", device]

@@ -61,6 +61,14 @@ def test_the_table_keeps_text_as_text(parties):
     assert row.split() == ["[/b]\\x07", "duplicate", "matches", "4", "([red]é\\x1b[2J\\n,", "mirrored)"]
 
 
+def test_the_table_names_each_person_as_the_user_knows_them(parties):
+    people = [record(1) | {"reference": "a"}, record(2) | {"reference": "case-2"}, record(3)]
+    for person in people[1:]:
+        del person["request_id"]
+    _, *rows, _, _ = run("enroll", "-", stdin=json_lines(people))[1].splitlines()
+    assert [row.split("  ")[0] for row in rows] == ["1", "case-2", "standard input, line 3"]
+
+
 def test_an_empty_file_is_pointed_out(parties):
     assert run("import", "-", "--json") == (0, "", "warning: the input holds no records\n")
 
@@ -76,7 +84,7 @@ def test_delete_takes_serial_ids_and_references(parties):
         (["enroll", "-", "absent"], "absent: No such file"),
         (["delete", "x"], "SERIAL_ID"),
         (["delete"], "at least one"),
-        (["status", "--config", "cluster.toml"], "not a valid client file"),
+        (["status", "--config", "cluster.toml"], "not a valid client file: this takes the client.toml"),
     ],
 )
 def test_a_wrong_call_is_one_line_and_sends_nothing(parties, arguments, cause):
@@ -93,13 +101,14 @@ def test_refusals_and_time_outs_have_their_exit_statuses(parties):
 
 def test_status(parties):
     for party in parties:
-        party.status |= {"db_len": 1200, "batch_size_source": "party.toml"}
+        party.status |= {"db_len": 1200, "batch_size_source": "party.toml", "device": "cpu, because of a long story"}
     status, out, _ = run("status", "--json")
     cluster = json.loads(out)
     assert (status, len(cluster.pop("parties")), cluster) == (0, 3, {"ready": True, "db_len": 1200, "batch_size": 64})
     parties[1].stop()
     status, out, err = run("status")
     assert status == 3 and out.count("64 (party.toml)") == 2 and "party 1: cannot be reached" in err
+    assert "cpu" in out and max(map(len, out.splitlines())) <= 80
 
 
 def test_lines_are_answered_as_they_come_and_ctrl_c_is_clean(parties):

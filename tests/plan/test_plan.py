@@ -27,7 +27,8 @@ def run(line):
 
 
 @pytest.mark.parametrize("eyes", [1, 2])
-def test_bytes_rounds_and_disk_are_the_servers(tmp_path, eyes):
+def test_bytes_rounds_and_disk_are_the_servers(tmp_path, eyes, monkeypatch):
+    monkeypatch.setattr("iris_mpc.server.party.RETRY_S", 0.001)  # or the three threads may keep missing each other
     case = Deployment(128, 1, WIDTH, "cpu", batch_size=32, eyes=eyes)
     with ThreadCluster(tmp_path, screen={"eyes": eyes}, batch_size=128) as cluster:
         imports, steps = [Ask("import", person(number)) for number in range(128)], []

@@ -49,7 +49,9 @@ for _kind, _summary in _FILE_COMMANDS.items():
 @app.command(rich_help_panel=PANEL)
 def delete(
     config: ClientFile,
-    serial_ids: Annotated[list[int] | None, typer.Argument(metavar="SERIAL_ID", help="Whom to erase.")] = None,
+    serial_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="SERIAL_ID", help="Whom to erase; - reads them from standard input.")
+    ] = None,
     reference: Annotated[list[str] | None, typer.Option(help="Erase the person with this reference.")] = None,
     as_json: AsJson = False,
     timeout: Timeout = 120,
@@ -57,11 +59,22 @@ def delete(
     """Erase people, by serial id or by reference."""
     from iris_mpc.client import Person
 
-    people = [Person(None, None, serial_id=serial_id) for serial_id in serial_ids or ()]
+    people = [Person(None, None, serial_id=serial_id) for serial_id in _serial_ids(serial_ids or [])]
     people += [Person(None, None, reference=text, source=f"--reference {text}") for text in reference or ()]
     if not people:
         raise ConfigError("name at least one serial id or --reference")
     _run("delete", people, people.__len__, config, as_json, timeout)
+
+
+def _serial_ids(arguments: list[str]) -> list[int]:
+    """All are read before any is sent, so that a wrong list erases nobody."""
+    words = []
+    for argument in arguments:
+        words += sys.stdin.buffer.read().decode("utf-8-sig", "replace").split() if argument == "-" else [argument]
+    for word in words:
+        if not (word.isdecimal() and len(word) < 20):
+            raise ConfigError(f"a SERIAL_ID is a whole number, not {word[:40]!r}; name a reference with --reference")
+    return list(map(int, words))
 
 
 def _run(

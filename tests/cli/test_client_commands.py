@@ -74,15 +74,16 @@ def test_an_empty_file_is_pointed_out(parties):
 
 
 def test_delete_takes_serial_ids_and_references(parties):
-    assert run("delete", "3", "--reference", "case-1")[0] == 0
-    assert [(request.serial_id, request.reference) for request in parties.requests] == [(3, None), (None, "case-1")]
+    assert run("delete", "3", "-", "--reference", "case-1", stdin="\ufeff5\r\n\r\n4\r\n")[0] == 0
+    targets = [(request.serial_id, request.reference) for request in parties.requests]
+    assert targets == [(3, None), (5, None), (4, None), (None, "case-1")]
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (["enroll", "-", "absent"], "absent: No such file"),
-        (["delete", "x"], "SERIAL_ID"),
+        (["delete", "1", "x"], "SERIAL_ID is a whole number, not 'x'"),
         (["delete"], "at least one"),
         (["status", "--config", "cluster.toml"], "not a valid client file: this takes the client.toml"),
     ],

@@ -68,7 +68,7 @@ def delete(
 
 def _serial_ids(arguments: list[str]) -> list[int]:
     """All are read before any is sent, so that a wrong list erases nobody."""
-    words = []
+    words: list[str] = []
     for argument in arguments:
         words += sys.stdin.buffer.read().decode("utf-8-sig", "replace").split() if argument == "-" else [argument]
     for word in words:

@@ -18,7 +18,7 @@ _inlined: Callable[[Callable[..., Array]], Callable[..., Array]] = numba.njit(in
 
 def combine(terms: Sequence[tuple[Array, int]], modulus: int) -> Array:
     (shape,) = {array.shape for array, _ in terms}
-    (x, a), (y, b), (z, c) = [*terms, *[(terms[0][0], 0)] * (3 - len(terms))]
+    (x, a), (y, b), (z, c) = list(terms) + [(terms[0][0], 0)] * (3 - len(terms))
     out = np.empty(shape, np.uint16)
     _combine(x.ravel(), y.ravel(), z.ravel(), a % modulus, b % modulus, c % modulus, modulus, out.ravel())
     return out

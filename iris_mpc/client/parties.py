@@ -1,5 +1,6 @@
 """The three parties as one service, which is asked again until it answers."""
 
+import logging
 import random
 import time
 from collections.abc import Sequence
@@ -15,7 +16,10 @@ from iris_mpc.client.orders import Order
 from iris_mpc.cluster import Cluster
 from iris_mpc.errors import UnreachableError
 
+log = logging.getLogger("iris_mpc.client")
+
 STATUS_TIMEOUT_S = 5.0
+QUIET_S = 15.0  # of retrying, before the cause is logged
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 1.0
 
 
@@ -38,6 +42,7 @@ class Parties:
         """Raises UnreachableError once the time-out has passed without progress."""
         clock, backoff_s = Clock(self._timeout_s), FIRST_PAUSE_S
         failure: TransientError | None = None
+        tell_at = time.monotonic() + QUIET_S
         while True:
             started = time.monotonic()
             try:
@@ -48,6 +53,9 @@ class Parties:
             pause_s = max(failure.retry_after_s, backoff_s * random.uniform(0.5, 1))
             if pause_s >= clock.left_s:
                 raise UnreachableError(self._last_words(failure))
+            if time.monotonic() >= tell_at:
+                log.warning("still trying, for up to %.0f s more: %r", clock.left_s, str(failure))
+                tell_at = time.monotonic() + 2 * QUIET_S
             self.close()  # idle connections may lead to a frozen party that has been replaced
             time.sleep(pause_s)
             backoff_s = min(2 * backoff_s, LONGEST_PAUSE_S)

@@ -182,15 +182,19 @@ class Store:
         self._scrubbed = False
 
     def _claim(self, cluster_id: str, party: int, width: int) -> None:
-        mine = {"party": party, "cluster_id": cluster_id, "width": width}
+        """A store changes hands only while it is empty, as after a start with the wrong cluster file."""
+        mine = {"cluster_id": cluster_id, "party": party, "width": width}
         with self._transaction() as connection:
             owner = connection.execute(select(party_table)).mappings().first()
-            if owner is None:
+            wrong = [name for name in mine if owner is None or owner[name] != mine[name]]
+            if owner and wrong and connection.scalar(select(batches.c.batch).limit(1)):
+                name = wrong[0]
+                raise ConfigError(
+                    f"the database of {self.folder.path} belongs to {name} {owner[name]}, not {mine[name]}"
+                )
+            if wrong:
+                connection.execute(delete(party_table))
                 connection.execute(insert(party_table).values(**mine, marks=pack(Marks())))
-            elif wrong := [
-                f"{name} {owner[name]}, not {value}" for name, value in mine.items() if owner[name] != value
-            ]:
-                raise ConfigError(f"the database of {self.folder.path} belongs to {' and '.join(wrong)}")
 
     def _head(self, connection: Connection) -> Head:
         newest = select(batches.c.batch).order_by(batches.c.batch.desc()).limit(_HEADS_TRIED)

@@ -80,13 +80,16 @@ def test_nothing_goes_to_a_party_with_another_partys_certificate(parties):
     assert len(parties[1].submissions) <= 1 and len(parties[1].tokens) <= 1
 
 
-def test_the_time_out_gives_the_reason(parties):
+def test_the_time_out_gives_the_reason(parties, monkeypatch, caplog):
+    monkeypatch.setattr("iris_mpc.client.parties.QUIET_S", 0)
     parties[1].stop()
     with Client.from_config(parties.config, timeout=1) as client:
         with pytest.raises(UnreachableError, match=r"no progress for 1 s: party 1 .*refused"):
             client.check(*EYES)
         status = client.status()
     assert (status.ready, [party.ready for party in status.parties]) == (False, [True, False, True])
+    assert "still trying" in caplog.text
+    assert "refused" in caplog.text
 
 
 def test_an_attempt_cut_short_by_the_time_out_does_not_hide_the_reason(parties):

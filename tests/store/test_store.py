@@ -119,9 +119,11 @@ def test_an_error_does_not_quote_shares(tmp_path, url):
 
 
 @pytest.mark.parametrize("other", [{"cluster_id": "d"}, {"party": 1}, {"width": 256}])
-def test_another_party_s_database_is_refused(tmp_path, other):
-    with open_store(tmp_path):
+def test_another_party_s_database_is_refused_unless_it_is_empty(tmp_path, other):
+    with open_store(tmp_path, **other):
         pass
+    with open_store(tmp_path) as store:
+        fill(store)
     with pytest.raises(ConfigError, match=f"belongs to {next(iter(other))}"):
         open_store(tmp_path, **other)
 

@@ -198,6 +198,7 @@ def test_rollback_lists_rehearses_and_refuses(cluster):
 
 
 def test_a_folder_of_another_party_is_refused(cluster):
+    enroll(cluster, [0])
     cluster.stop()
     cluster.configure(0, data_dir=cluster.data(1))
     with pytest.raises(ConfigError, match="belongs to party 1, not 0"), closing(open_store(cluster.settings[0])):

@@ -12,6 +12,7 @@ import numpy as np
 from iris_mpc.compute.cpu import CpuBackend
 from iris_mpc.errors import LinkError
 from iris_mpc.net.memory import local_epochs
+from iris_mpc.server import party as party_module
 from iris_mpc.server.inbox import Inbox
 from iris_mpc.server.job import Job, RetryError
 from iris_mpc.server.monitor import Monitor
@@ -38,7 +39,7 @@ class Meeting:
                 for number, epoch in enumerate(local_epochs([self._backend] * 3)):
                     self._waiting.pop(number).append(epoch)
                 self._changed.notify_all()
-            if not self._changed.wait_for(lambda: seat, min(timeout_s, 0.02)):
+            if not self._changed.wait_for(lambda: seat, min(timeout_s, 0.02 + 2 * party_module.RETRY_S)):
                 del self._waiting[party]
                 raise LinkError("waiting for the peers")
             return seat[0]

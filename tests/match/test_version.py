@@ -1,0 +1,41 @@
+"""Parties whose rounds differ would stall or answer wrongly, so such builds must differ in PROTOCOL_VERSION."""
+
+import hashlib
+
+import numpy as np
+
+from iris_mpc.compute.cpu import CpuBackend
+from iris_mpc.iris.settings import BOTH, MatchSettings
+from iris_mpc.match.admission import admit
+from iris_mpc.match.intake import share
+from iris_mpc.match.screen import Pace, Queries, screen
+from iris_mpc.match.verdict import judge
+from iris_mpc.mpc.session import Session
+from iris_mpc.net.memory import MemoryLink, local_epochs, run_parties
+from iris_mpc.net.terms import PROTOCOL_VERSION
+from tests.match.people import table_of
+
+TRANSCRIPTS = {1: "79b7df0e07f72065"}
+
+
+def test_the_messages_are_those_of_this_protocol_version(monkeypatch):
+    sent, exchange, count, settings = [], MemoryLink.exchange, 70, MatchSettings()
+
+    def record(link, send, receive):
+        sent.extend(hashlib.sha256(bytes([link.party, peer]) + data.tobytes()).digest() for peer, data in send.items())
+        return exchange(link, send, receive)
+
+    def body(epoch):
+        session, eyes = Session(epoch), np.full(count, BOTH, np.uint8)
+        part = np.frombuffer(bytearray(hashlib.shake_128(bytes([session.party])).digest(count * 6400)), np.uint8)
+        people = share(session, part.reshape(count, 2, 2, -1), np.arange(count) < 2)
+        spectra, _ = admit(session, people, eyes, settings)
+        queries = Queries(spectra[:4], eyes[:4], np.ones(4, bool))
+        screen(session, queries, table_of(session, spectra), eyes, either_from=60, limit=99, pace=Pace(512, 2))
+        pairs = np.arange(2), np.arange(2), np.array([False, True])
+        judge(session, people, eyes, people, eyes, pairs, settings).open(np.arange(2), np.zeros(2, bool))
+
+    monkeypatch.setattr(MemoryLink, "exchange", record)
+    keys = iter(bytes([number]) * 32 for number in range(4))
+    run_parties(local_epochs([CpuBackend()] * 3, random=lambda size: next(keys)[:size]), body)
+    assert hashlib.sha256(b"".join(sorted(sent))).hexdigest()[:16] == TRANSCRIPTS[PROTOCOL_VERSION]

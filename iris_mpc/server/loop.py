@@ -56,10 +56,13 @@ class Loop:
 
     def run(self) -> None:
         """Returns when this party or one of its shards stops. Any failure ends the epoch."""
+        self._context.store.scrub()
         jobs, agreement = self._sync(self._context.head)
         while not agreement.stopping:
             start = time.perf_counter()
             draft = self._work(jobs, agreement)
+            if not draft or not draft.answers:  # replaced shares can wait until no client does; deletions cannot
+                self._context.store.scrub()
             if draft and draft.writes:
                 jobs, agreement = self._write(draft, agreement, start)
                 continue
@@ -154,7 +157,6 @@ class Loop:
         context, inbox, settings = self._context, self._desk.inbox, self._desk.settings()
         queued, deleted = inbox.snapshot()
         queued = self._unanswered({key: job for key, job in queued.items() if key not in (running or ())})
-        context.store.scrub()
         shards = context.shards.status()
         self._desk.schedule.observe(shards)
         buffers = context.link.gather(sync_state.serialize(self._state(head, shards, list(queued), deleted)))

@@ -81,7 +81,7 @@ class Store:
             yield
 
     def settle(self, head: Head) -> None:
-        """Records that all three have committed `head`, and erases what it made obsolete."""
+        """Records that all three have committed `head`, and deletes what it made obsolete. `scrub` erases that."""
         settled = self.marks().settled
         if settled == head.batch:  # a party whose disk is full can then start without writing
             return
@@ -90,7 +90,6 @@ class Store:
             purged = purge(connection, before, head)
             self._mark(connection, settled=head.batch)
         self._scrubbed = self._scrubbed and not purged
-        self.scrub()
 
     def scrub(self) -> bool:
         """Whether deleted rows are gone from the files. They stay while another program is reading the database."""

@@ -52,6 +52,12 @@ def test_batches_that_a_write_slows_down_count_as_stalls():
     assert (tuner.interval(0.05), tuner.interval(0.5)) == (10, 3)
 
 
+def test_a_batch_that_was_slow_for_other_reasons_counts_for_no_more_than_the_write():
+    tuner = Tuner()
+    train(tuner, 20, slowdown_s=500, write_s=0.25)
+    assert tuner.interval(0.05) == 5
+
+
 @pytest.mark.parametrize(
     ("change", "interval"), [({"batch_size": 256}, 8), ({"db_len": 10_000}, 8), ({"db_len": 6000}, 5)]
 )

@@ -24,9 +24,10 @@ class Tuner:
     def interval(self, max_overhead: float) -> int:
         if not self.tuned:
             return TRIAL_INTERVAL
-        plain_s = median(self._plain_s or self._disturbed_s)  # none is undisturbed if the writes outlast the trial
-        stall_s = max(median(self._stall_s), median(self._disturbed_s) - plain_s)
-        return smallest_interval(plain_s, stall_s, median(self._write_s), max_overhead)
+        plain = self._plain_s or self._disturbed_s  # none is undisturbed if the writes outlast the trial
+        write_s = median(self._write_s)
+        slowdown_s = min(write_s, max(self._disturbed_s) - min(plain))  # a write costs no more than it lasts
+        return smallest_interval(median(plain), max(median(self._stall_s), slowdown_s), write_s, max_overhead)
 
     @property
     def tuned(self) -> bool:

@@ -103,6 +103,7 @@ def test_churn_leaves_no_deleted_share_or_reference_in_the_pages_that_sqlite_rea
             store.settle(head)
             alive += new
             deleted.update(doomed)
+        assert store.scrub()
         data = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert len(deleted) > 2000
     assert set(map(int, set(re.findall(rb"<(\d{6})>", data)))) == set(alive)

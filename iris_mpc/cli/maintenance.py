@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from iris_mpc.cli.output import emit, json_line, print_table
+from iris_mpc.cli.progress import Meter
 from iris_mpc.cli.serve import PartyFile
 from iris_mpc.errors import ConfigError, UnreachableError
 
@@ -40,19 +41,15 @@ def checkpoint(
 @app.command(rich_help_panel=PANEL)
 def refresh(config: PartyFile) -> None:
     """Re-randomise all stored shares while serving, so that an old stolen copy is useless."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from iris_mpc.server import control
     from iris_mpc.server.settings import load_settings
 
-    settings, console = load_settings(config), Console(stderr=True)
+    settings = load_settings(config)
     started = control.call(settings, "refresh")
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("refreshing", total=started["people"])
+    with Meter("refresh") as meter:
         try:
             while left := control.call(settings, "refresh_left")["people"]:
-                progress.update(task, completed=started["people"] - left)
+                meter.update(started["people"] - left, started["people"])
                 time.sleep(_POLL_S)
         except UnreachableError as error:
             raise UnreachableError(f"{error}; the refresh goes on by itself once the cluster is ready") from None

@@ -24,15 +24,19 @@ def _steps(cluster: Cluster, large: bool) -> Iterator[Row]:
     total_s, converting_s = seconds(cluster.start), _loading_s(cluster, converted=True)
     yield {"step": "start, converting again", "seconds": total_s, "of which loading": converting_s}
 
-    cluster.stop()
-    total_s, loading_s = seconds(cluster.start), _loading_s(cluster, converted=False)
+    starts = sorted(_start_from_checkpoint(cluster) for _ in range(5 if large else 1))
+    loading_s, total_s = starts[len(starts) // 2]
     gain = converting_s / loading_s
     yield {
-        "step": "start from the checkpoint",
+        "step": "start from the checkpoint" + ", the median of five" * large,
         "seconds": total_s,
         "of which loading": loading_s,
         "x faster": Target(gain, least=10) if large else gain,
     }
+    if large:
+        loading_s, total_s = starts[-1]
+        row: Row = {"seconds": total_s, "of which loading": loading_s, "x faster": converting_s / loading_s}
+        yield {"step": "the slowest of those five", **row}
 
     yield {"step": "`refresh`", "seconds": seconds(lambda: cluster.cli("refresh", party=0))}
 
@@ -41,6 +45,12 @@ def _steps(cluster: Cluster, large: bool) -> Iterator[Row]:
     total_s = seconds(lambda: cluster.cli("recover", party=2)) + seconds(cluster.start)
     yield {"step": "`recover` an empty party", "seconds": total_s}
     cluster.catch_up()
+
+
+def _start_from_checkpoint(cluster: Cluster) -> tuple[float, float]:
+    cluster.stop()
+    total_s = seconds(cluster.start)
+    return _loading_s(cluster, converted=False), total_s
 
 
 def _loading_s(cluster: Cluster, converted: bool) -> float:

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, select
 
+from iris_mpc.store.paging import pages
 from iris_mpc.store.records import Failures, Head, Outcome, Tombstone, current
 from iris_mpc.store.rows import kind_of, select_facts
 from iris_mpc.store.schema import entries, facts
-
-_PAGE = 10_000
 
 
 class _Key(NamedTuple):
@@ -24,14 +23,14 @@ def purge(connection: Connection, before: Head, head: Head) -> bool:
     """Brings a store that was purged up to `before` up to `head`. Returns whether any shares were deleted."""
     news = select_facts(connection, facts.c.batch > before.batch, facts.c.kind != kind_of(Outcome))
     deleted = [fact.serial_id for fact in news if isinstance(fact, Tombstone)]
-    for page in _pages(deleted):
+    for page in pages(deleted):
         connection.execute(delete(entries).where(entries.c.serial_id.in_(page)))
     if newest := [{"k": fact.key, "b": fact.batch} for fact in news if isinstance(fact, Failures)]:
         older = (facts.c.kind == kind_of(Failures), facts.c.key == bindparam("k"), facts.c.batch < bindparam("b"))
         connection.execute(delete(facts).where(*older), newest)
 
-    pages = _pages(_suspects(connection, before, head))
-    hidden = [key._asdict() for page in pages for key in _hidden(connection, page, head)]
+    suspects = _suspects(connection, before, head)
+    hidden = [key._asdict() for page in pages(suspects) for key in _hidden(connection, page, head)]
     if hidden:
         connection.execute(delete(entries).where(*(key == bindparam(key.name) for key in entries.primary_key)), hidden)
     return bool(deleted or hidden)
@@ -52,7 +51,3 @@ def _hidden(connection: Connection, serial_ids: Sequence[int], head: Head) -> It
     for _, group in groupby(map(_Key._make, connection.execute(query)), attrgetter("serial_id")):
         keys = set(group)
         yield from keys - {current(keys, view) for view in (head, *head.checkpoints)}
-
-
-def _pages(items: Sequence[int]) -> Iterator[Sequence[int]]:
-    return (items[start : start + _PAGE] for start in range(0, len(items), _PAGE))

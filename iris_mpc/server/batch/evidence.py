@@ -12,7 +12,7 @@ from iris_mpc.mpc.shares import Bits
 from iris_mpc.server.batch.admit import Templates
 from iris_mpc.server.batch.preflight import Task
 from iris_mpc.server.context import Context
-from iris_mpc.server.people.fetch import ENTRIES_PER_FETCH, as_bits, fetch
+from iris_mpc.server.people.fetch import ENTRIES_PER_FETCH, as_bits, fetch_current
 
 _PAIRS_PER_PAGE = 8192
 
@@ -77,8 +77,7 @@ class Evidence:
 
     def _judge_stored(self, pairs: NDArray[np.void]) -> None:
         context = self._context
-        serial_ids = np.unique(pairs["other"]).tolist()
-        entries = [entry for entry in fetch(context, [(s, context.index.stamp(s)) for s in serial_ids]) if entry]
+        entries = fetch_current(context, np.unique(pairs["other"]).tolist())
         intact = np.array([entry.serial_id for entry in entries], np.int64)
         lost = ~np.isin(pairs["other"], intact)
         for other, row, _ in pairs[lost].tolist():

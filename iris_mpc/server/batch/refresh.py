@@ -43,7 +43,7 @@ def _refresh(context: Context, count: int) -> Draft:
     mine = [(e.serial_id, e.version, e.batch, e.stamp) for e in context.store.entries(range(left + 1, last + 1))]
     pooled = sorted(row for party in pool(context.link, mine, list[tuple[int, int, int, int]]) for row in party)
     newest = {(serial_id, version): (serial_id, stamp) for serial_id, version, _, stamp in pooled}
-    old = [entry for entry in fetch(context, list(newest.values())) if entry]
+    old = fetch(context, list(newest.values()))
     if not old:
         return draft
 

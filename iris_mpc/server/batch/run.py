@@ -15,6 +15,7 @@ from iris_mpc.server.context import Context
 from iris_mpc.server.history.commit import Draft
 from iris_mpc.server.people.fetch import ENTRIES_PER_FETCH
 from iris_mpc.server.shards.group import rows_of
+from iris_mpc.store.paging import pages
 from iris_mpc.store.records import Entry
 
 
@@ -54,9 +55,7 @@ def _references(context: Context, tasks: Sequence[Task]) -> dict[int, str | None
     named.update(match.serial_id for task in tasks if task.earlier for match in task.earlier.result.matches)
     if not named:
         return {}
-    serial_ids = sorted(named)
-    pages = (serial_ids[start : start + ENTRIES_PER_FETCH] for start in range(0, len(named), ENTRIES_PER_FETCH))
-    entries = (entry for page in pages for entry in context.store.entries(page))
+    entries = (entry for page in pages(sorted(named), ENTRIES_PER_FETCH) for entry in context.store.entries(page))
     mine = {e.serial_id: e.reference for e in entries if e.stamp == context.index.stamp(e.serial_id)}
     return {key: value for party in pool(context.link, mine, dict[int, str | None]) for key, value in party.items()}
 

@@ -1,6 +1,7 @@
 """At the start of an epoch: brings the three stores to one settled history."""
 
 import time
+from statistics import median_low
 
 import msgspec
 import structlog
@@ -10,12 +11,13 @@ from iris_mpc.server.collective import pool, swap
 from iris_mpc.server.context import Context
 from iris_mpc.server.history.commit import Draft, commit
 from iris_mpc.server.history.decide import Standing, decide
+from iris_mpc.server.people.fetch import common_part
+from iris_mpc.store.paging import pages
 from iris_mpc.store.records import Changes, Entry, Head, Rollback, Tombstone, serial_key
 
 log = structlog.get_logger()
 
 _ROWS_PER_PAGE = 512
-_KEYS_PER_QUERY = 10_000
 
 
 def rejoin(context: Context) -> None:
@@ -60,7 +62,7 @@ def _repair(context: Context, patient: int, done: int, head: Head) -> None:
         outgoing = dict.fromkeys(link.peers, Changes())
         if link.party != patient:
             page = store.changes(done + 1, end)
-            common = [e.holding(prev=e.own) if patient == link.next else e.holding(own=e.prev) for e in page.entries]
+            common = [common_part(entry, link, patient) for entry in page.entries]
             outgoing[patient] = msgspec.structs.replace(page, entries=common)
         received = swap(link, outgoing, Changes)
         if link.party == patient:
@@ -87,8 +89,7 @@ def _roll_back(context: Context, rollbacks: list[Rollback]) -> None:
     head = context.head
     target = next(view for view in (*head.checkpoints, head) if view.batch == rollbacks[0].batch)
     keys = sorted({serial_key(serial_id) for rollback in rollbacks for serial_id in rollback.deleted})
-    pages = (keys[start : start + _KEYS_PER_QUERY] for start in range(0, len(keys), _KEYS_PER_QUERY))
-    known = {tombstone.key for page in pages for tombstone in context.store.facts(Tombstone, page)}
+    known = {tombstone.key for page in pages(keys) for tombstone in context.store.facts(Tombstone, page)}
     missing = set[bytes]().union(*pool(context.link, [key for key in keys if key not in known], list[bytes]))
     backup = head.as_checkpoint(pinned=True)
     draft = Draft(
@@ -101,5 +102,5 @@ def _roll_back(context: Context, rollbacks: list[Rollback]) -> None:
         },
         facts=[Tombstone(key, head.batch + 1) for key in sorted(missing)],
     )
-    _settle(context, commit(context, draft, sorted(pool(context.link, int(time.time()), int))[1]))
+    _settle(context, commit(context, draft, median_low(pool(context.link, int(time.time()), int))))
     log.warning("rolled back", to_batch=target.batch, backup=backup.batch, timeline=context.head.timeline)

@@ -1,6 +1,7 @@
 """At the start of an epoch: builds the index, and converts again whatever spectra are missing, stale or unequal."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import structlog
@@ -10,8 +11,9 @@ from iris_mpc.iris.settings import BOTH
 from iris_mpc.match.spectra import convert
 from iris_mpc.server.collective import differing, pool
 from iris_mpc.server.context import Context
-from iris_mpc.server.people.fetch import ENTRIES_PER_FETCH, as_bits, fetch
+from iris_mpc.server.people.fetch import ENTRIES_PER_FETCH, as_bits, fetch_current
 from iris_mpc.server.people.index import LOST
+from iris_mpc.store.paging import pages
 from iris_mpc.store.records import Entry, Tombstone, current, serial_key
 
 log = structlog.get_logger()
@@ -40,12 +42,12 @@ def _build_index(context: Context) -> None:
         rows[start:last] = context.store.index(context.head, start + 1, last)
         context.monitor.advance()
     disputed = (np.flatnonzero(differing(context.link, rows)) + 1).tolist()
-    for start in range(0, len(disputed), ENTRIES_PER_FETCH):
-        _resolve(context, disputed[start : start + ENTRIES_PER_FETCH])
+    for page in pages(disputed, ENTRIES_PER_FETCH):
+        _resolve(context, page)
         context.monitor.advance()
 
 
-def _resolve(context: Context, serial_ids: list[int]) -> None:
+def _resolve(context: Context, serial_ids: Sequence[int]) -> None:
     """Goes by the rows that pass their checksums, whichever party has them."""
     store, index = context.store, context.index
     mine = _Intact(
@@ -70,7 +72,7 @@ def _resolve(context: Context, serial_ids: list[int]) -> None:
 
     index.set(serial_ids, [row(serial_id) for serial_id in serial_ids])
     store.drop_strays({s: index.stamp(s) for s in serial_ids if index.stamp(s) > 0 or s in deleted})
-    fetch(context, [(serial_id, index.stamp(serial_id)) for serial_id in serial_ids if index.stamp(serial_id)])
+    fetch_current(context, filter(index.stamp, serial_ids))
 
 
 def _renew_spectra(context: Context) -> None:
@@ -88,7 +90,7 @@ def _renew_spectra(context: Context) -> None:
     for start in range(0, len(stale), ENTRIES_PER_FETCH):
         monitor.not_ready = f"loading the database: {start} of {len(stale)} people converted"
         page = stale[start : start + ENTRIES_PER_FETCH].tolist()
-        entries = [entry for entry in fetch(context, [(s, context.index.stamp(s)) for s in page]) if entry]
+        entries = fetch_current(context, page)
         if entries:
             spectra = convert(context.session, as_bits(entries, context.width), shards.eyes)
             context.link.confirm()

@@ -37,7 +37,7 @@ class PartyCollector(Collector):
             ("settled_batch", "The number of the last settled batch", status.batch),
             ("comparisons_per_second", "The rate of the last screen", monitor.comparisons_per_s),
             ("resident_share", "The share of the database that is on the device", status.resident_share),
-            ("checkpoint_interval_batches", "Batches between checkpoints; 0 until tuned", status.checkpoint_interval),
+            ("checkpoint_interval_batches", "The checkpoint interval in force", status.checkpoint_interval),
             ("refresh_left", "Serial ids that a refresh has yet to reach", status.refresh_left),
         ):
             yield GaugeMetricFamily(f"iris_mpc_{name}", description, value or 0)

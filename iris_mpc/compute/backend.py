@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from iris_mpc.compute.circuit import Circuit
+
 Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
-Components: TypeAlias = tuple[Array | None, Array | None]  # (own, previous) words of shared bits; None is zero
 
 PRIME = {200: 64601, 256: 64513}  # the largest 16-bit prime that is 1 modulo the width
 ROWS = 96  # of one eye's spectrum: 64 of code and 32 of whole cells
@@ -86,22 +87,11 @@ class Backend(ABC):
     def residues(self, stream: Stream, count: int, modulus: int) -> Array:
         """`count` uint16 below `modulus`: floor(u x modulus / 2^64) for each uint64 u of the stream."""
 
-    # Gates, on uint32 words of any one shape. A stream pads word i of the flattened array with its word i.
+    # Gates
 
     @abstractmethod
-    def and_share(self, x: Components, y: Components, pads: tuple[Stream, Stream]) -> Array:
-        """x0 & y0 ^ x0 & y1 ^ x1 & y0 ^ both pads: this party's component of x AND y."""
-
-    @abstractmethod
-    def carry_share(self, a: Components, b: Components, carry: Components, pads: tuple[Stream, Stream]) -> Array:
-        """and_share(a ^ carry, b ^ carry) ^ carry0: this party's component of the majority of the three."""
-
-    @abstractmethod
-    def add_planes(self, planes: Array, plus: Sequence[Array | Stream] = (), minus: Sequence[Stream] = ()) -> Array:
-        """Bit-sliced planes + sum(plus) - sum(minus) modulo 2^k, for at most two terms in all.
-
-        Planes are uint32 [k, n], lowest bit first. A stream's plane i starts at its block i x ceil(n / 16).
-        """
+    def evaluate(self, circuit: Circuit, arrays: Sequence[Array], streams: Sequence[Stream]) -> list[Array]:
+        """The circuit's outputs. All arrays are uint32 [planes, n]. A stream is read as [strips, its planes, STRIP]."""
 
     # Arithmetic on uint16 residues. These are written for any `xp`, and a backend may fuse them.
     # Float64 holds every sum of products below exactly. NumPy arguments are on the host.

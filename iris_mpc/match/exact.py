@@ -39,6 +39,6 @@ def bits_needed(share: float, width: int) -> int:
 
 
 def both_hold(session: Session, margins: Array) -> Bits:
-    """Margins [2, ..., k] to the shared "neither is negative", packed along k. Eight rounds. Opens nothing."""
+    """Margins [2, ..., k] to the shared "neither is negative", packed along k. Five rounds. Opens nothing."""
     holds = ~is_negative(session, margins)
     return and_gate(session, holds.take(0), holds.take(1))

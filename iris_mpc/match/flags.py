@@ -11,7 +11,7 @@ from iris_mpc.mpc.shares import unpack
 
 
 class Flags(NamedTuple):
-    """The flagged pairs, sorted by query, slot and orientation. A query that is over the limit has none listed."""
+    """The flagged pairs, sorted by query. A query that is over the limit has none listed."""
 
     query: NDArray[np.int64]
     slot: NDArray[np.int64]

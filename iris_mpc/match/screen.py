@@ -20,17 +20,27 @@ from iris_mpc.mpc.session import Session
 from iris_mpc.mpc.shares import Bits, concatenate, pack
 from iris_mpc.mpc.sign import top_bit
 
-__all__ = ["Flags", "Pace", "Queries", "screen"]
+__all__ = ["Earlier", "Flags", "Pace", "Queries", "screen"]
 
 CHUNKS_AN_OPENING = 8  # a lane's chunks that share the last eight rounds, whose messages are small
 _BLOCK_WORDS = 16  # of ChaCha20
 _FINEST_CUT = 4
+_LOW_BITS = np.array([(1 << i) - 1 for i in range(TILE + 1)], np.uint32)
 
 
 class Queries(NamedTuple):
     spectra: Array  # on the device, uint16 [n, 2, width, ROWS]
     eyes: NDArray[np.uint8]
     mirror: NDArray[np.bool_]  # also screen the mirror image
+
+
+class Earlier(NamedTuple):
+    """People of the batch itself. In the flags, their slot s is ~s."""
+
+    table: Table
+    eyes: NDArray[np.uint8]
+    either: bool  # one eye is enough
+    before: NDArray[np.int64]  # query i meets only the slots below before[i]
 
 
 class Pace(NamedTuple):
@@ -42,7 +52,7 @@ class Pace(NamedTuple):
 
 class _Chunk(NamedTuple):
     tiles: range
-    turn: int
+    lead: int
 
 
 def screen(
@@ -54,36 +64,40 @@ def screen(
     either_from: int,
     limit: int,
     pace: Pace,
-    before: NDArray[np.int64] | None = None,
+    earlier: Earlier | None = None,
     advance: Callable[[], None] = lambda: None,
 ) -> Flags:
     """Flags the pairs of a query and a slot that may match. `entry_eyes` is 0 for an empty slot.
 
-    One eye is enough from slot `either_from` on. With `before`, query i meets only the slots below before[i].
-    `advance` is called after each chunk, from the lane's thread.
+    One eye is enough from slot `either_from` on. `advance` is called after each chunk, from the lane's thread.
 
-    Ten rounds a chunk and eight an opening, and 20 bits a comparison. Opens one bit for each pair that meets, in each
-    orientation. Where the table lacks the eye that would decide, the pair is flagged and nothing is opened.
+    Five rounds a chunk and eight an opening, and 18.4 bits a comparison. Opens one bit for each pair that meets, in
+    each orientation. Where the table lacks the eye that would decide, the pair is flagged and nothing is opened.
     """
-    scope = _Scope(session, queries, table.eyes, entry_eyes, either_from, before)
+    scope = _Scope(session, queries, table.eyes, entry_eyes, either_from, earlier)
     chunks = _plan(scope.used_tiles, table.eyes * scope.probes, pace, session.next_lead())
     if not chunks:
         return merge([Tally(queries.mirror, limit)], limit, 0)
     probes = session.backend.prepare(make_probes(session, queries.spectra, queries.mirror, table.eyes))
-    lanes = min(pace.lanes, len(chunks))
+    lanes, boundary = min(pace.lanes, len(chunks)), scope.boundary
+    tables = [(table, range(boundary))]
+    if earlier:
+        tables.append((earlier.table, range(boundary, len(scope.used_tiles))))
 
     def run(index: int, lane: Session) -> Tally:
         tally, mine = Tally(queries.mirror, limit), chunks[index::lanes]
         for start in range(0, len(mine), CHUNKS_AN_OPENING):
             group, signs = mine[start : start + CHUNKS_AN_OPENING], []
             for chunk in group:
-                signs.append(_signs(lane, probes, table, chunk))
+                signs.append(_signs(lane, probes, tables, chunk))
                 advance()
             tiles = np.concatenate([chunk.tiles for chunk in group])
             tally.add(scope.open(lane, _hits(lane, signs, table.eyes, scope.probes), tiles), tiles)
         return tally
 
-    return merge(session.in_lanes(lanes, run), limit, len(SHIFTS) * table.eyes * scope.pairs)
+    flags = merge(session.in_lanes(lanes, run), limit, len(SHIFTS) * table.eyes * scope.pairs)
+    beyond = flags.slot - TILE * boundary
+    return flags._replace(slot=np.where(beyond < 0, flags.slot, ~beyond))
 
 
 def _plan(used_tiles: NDArray[np.bool_], probe_eyes: int, pace: Pace, lead: int) -> list[_Chunk]:
@@ -103,14 +117,18 @@ def _plan(used_tiles: NDArray[np.bool_], probe_eyes: int, pace: Pace, lead: int)
     return [_Chunk(run, lead + i) for i, run in enumerate(runs)]
 
 
-def _signs(session: Session, probes: Any, table: Table, chunk: _Chunk) -> Bits:
+def _signs(session: Session, probes: Any, tables: Sequence[tuple[Table, range]], chunk: _Chunk) -> Bits:
     """Whether each rounded score is negative, [shifts, eyes x probes x tiles].
 
     Three roundings lose less than 1.5 steps, so one step added keeps every positive score from going negative.
     """
-    first, tiles = TILE * chunk.tiles.start, len(chunk.tiles)
-    planes = session.backend.scores(probes, table, first, tiles, session.streams("dither"), session.constant(1))
-    signs = top_bit(session, planes.reshape(SCREEN_BITS, -1), chunk.turn)
+    parts = []
+    for table, held in tables:
+        if tiles := held[max(0, chunk.tiles.start - held.start) : max(0, chunk.tiles.stop - held.start)]:
+            first, dither = TILE * (tiles.start - held.start), session.streams("dither")
+            parts.append(session.backend.scores(probes, table, first, len(tiles), dither, session.constant(1)))
+    planes = parts.pop() if len(parts) == 1 else session.xp.concatenate(parts, -1)
+    signs = top_bit(session, planes.reshape(SCREEN_BITS, -1), chunk.lead)
     return signs.map(lambda words: words.reshape(len(SHIFTS), -1))
 
 
@@ -123,7 +141,10 @@ def _hits(session: Session, signs: Sequence[Bits], eyes: int, probes: int) -> Bi
 
 
 class _Scope:
-    """Which pairs meet, with which eyes and under which rule. All of it is public."""
+    """Which pairs meet, with which eyes and under which rule. All of it is public.
+
+    The batch's own people follow the table's, from tile `boundary` on.
+    """
 
     def __init__(
         self,
@@ -132,35 +153,32 @@ class _Scope:
         eyes: int,
         entry_eyes: NDArray[np.uint8],
         either_from: int,
-        before: NDArray[np.int64] | None,
+        earlier: Earlier | None,
     ) -> None:
         to_device, count = session.backend.to_device, len(queries.eyes)
         query = np.concatenate([np.arange(count), np.flatnonzero(queries.mirror)])
-        ends = np.full(len(query), len(entry_eyes)) if before is None else np.clip(before[query], 0, len(entry_eyes))
-        entry_eyes = entry_eyes[: ends.max(initial=0)]
         entries = pack(np, present(entry_eyes))
-        used = np.flatnonzero(entries[0] | entries[1])
-        self.probes = len(query)
-        self.used_tiles = entries.any(0)[: used[-1] + 1 if len(used) else 0]
-        self.pairs = sum(
-            int(times * np.count_nonzero(entry_eyes[:end]))
-            for end, times in zip(*np.unique(ends, return_counts=True), strict=True)
-        )
+        self.probes, self.boundary = len(query), entries.shape[1]
+        self.pairs = len(query) * int(np.count_nonzero(entry_eyes))
+        either = ~_LOW_BITS[np.clip(either_from - TILE * np.arange(self.boundary), 0, TILE)]
+        ends = np.zeros(len(query), np.int64)
+        if earlier:
+            ends = np.clip(earlier.before[query], 0, len(earlier.eyes))
+            self.pairs += int(np.searchsorted(np.flatnonzero(earlier.eyes), ends).sum())
+            entries = np.concatenate([entries, pack(np, present(earlier.eyes[: ends.max(initial=0)]))], 1)
+            either = np.pad(either, (0, entries.shape[1] - len(either)), constant_values=_LOW_BITS[-1] * earlier.either)
+        self.used_tiles = np.trim_zeros(entries.any(0), "b")
         has = present(queries.eyes[query], np.arange(len(query)) >= count)
-        self._eyes, self._either_from = eyes, min(max(either_from, 0), len(entry_eyes))
-        self._entries, self._ends = to_device(entries), to_device(ends[:, None])
-        self._probes = to_device(has[:, :, None] * np.uint32(0xFFFFFFFF))
-        self._low_bits = to_device(np.array([(1 << i) - 1 for i in range(TILE + 1)], np.uint32))
+        self._eyes, self._entries, self._either = eyes, to_device(entries), to_device(either)
+        self._probes, self._low_bits = to_device(has[:, :, None] * _LOW_BITS[-1]), to_device(_LOW_BITS)
+        self._ends = to_device(TILE * self.boundary + ends[:, None])
 
     def open(self, session: Session, hits: Bits, tiles: NDArray[np.int64]) -> NDArray[np.uint32]:
         """The flags, [probes, tiles], on the host."""
         xp, tiles = session.xp, session.backend.to_device(tiles)
-
-        def below(slot: Array) -> Array:
-            return self._low_bits[xp.clip(slot - TILE * tiles, 0, TILE)]
-
-        compared = self._probes & self._entries[:, None, tiles] & below(self._ends)
-        meet, either = compared[0] | compared[1], ~below(self._either_from)
+        reached = self._low_bits[xp.clip(self._ends - TILE * tiles, 0, TILE)]
+        compared = self._probes & self._entries[:, None, tiles] & reached
+        meet, either = compared[0] | compared[1], self._either[tiles]
         if self._eyes == 2:
             return open_bits(session, join_eyes(session, hits, compared, either), meet)
         screened = compared[0] & ~either

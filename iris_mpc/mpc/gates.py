@@ -1,19 +1,30 @@
 """Gates on shared bits, in uint32 words on the device, and the one way to open them."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from iris_mpc.compute.backend import Array
+from iris_mpc.compute.circuit import Circuit, Wire, wires
 from iris_mpc.mpc.session import Session
 from iris_mpc.mpc.shares import Bits
 
 
-def pass_on(session: Session, part: Array, backwards: bool = False) -> Bits:
-    """Three XOR parts, already masked by a sharing of zero, to replicated shares.
+def _masked(inputs: int, part: Callable[..., Wire]) -> Circuit:
+    """From arrays of one plane to this party's XOR part of a result, masked by a sharing of zero."""
+    arrays, (first, second) = wires(inputs), wires(2)
+    return Circuit([[wire] for wire in arrays], [[first], [second]], [[part(*arrays) ^ first ^ second]])
 
-    One round, in which each party sends its part to the next, or `backwards` to the previous. Opens nothing.
-    """
-    link = session.link
+
+RESHARE = _masked(1, lambda part: part)
+AND = _masked(4, lambda x_own, x_prev, y_own, y_prev: x_own & (y_own ^ y_prev) ^ x_prev & y_own)
+
+
+def _pass_on(session: Session, circuit: Circuit, arrays: Sequence[Array], use: str, backwards: bool = False) -> Bits:
+    """One round, in which each party sends its masked part to the next, or `backwards` to the previous."""
+    link, planes = session.link, [array.reshape(1, -1) for array in arrays]
+    part = session.backend.evaluate(circuit, planes, session.streams(use))[0].reshape(arrays[0].shape)
     to, source = (link.prev, link.next) if backwards else (link.next, link.prev)
     received = session.exchange({to: part}, {source: part})[source]
     return Bits(received, part) if backwards else Bits(part, received)
@@ -21,22 +32,21 @@ def pass_on(session: Session, part: Array, backwards: bool = False) -> Bits:
 
 def reshare(session: Session, part: Array) -> Bits:
     """Any three XOR parts to fresh replicated shares. One round, a bit a bit. Opens nothing."""
-    for stream in session.streams("reshare"):
-        part = part ^ session.backend.keystream(stream, part.size).reshape(part.shape)
-    return pass_on(session, part)
+    return _pass_on(session, RESHARE, [part], "reshare")
 
 
-def and_gate(session: Session, x: Bits, y: Bits) -> Bits:
-    """x AND y, which have one shape. One round, a bit a gate. Opens nothing."""
-    x, y = x.map(session.xp.ascontiguousarray), y.map(session.xp.ascontiguousarray)
-    return pass_on(session, session.backend.and_share(x, y, session.streams("and")))
+def and_gate(session: Session, x: Bits, y: Bits, backwards: bool = False) -> Bits:
+    """x AND y, which have one shape. One round, a bit a gate, to the next party unless `backwards`. Opens nothing."""
+    return _pass_on(session, AND, [*x, *y], "and", backwards)
 
 
 def all_of(session: Session, x: Bits) -> Bits:
     """[n, ...] to the AND of the n. ceil(log2 n) rounds, about n bits a result. Opens nothing."""
+    backwards = False
     while (count := len(x.own)) > 1:
         half = (count + 1) // 2  # an odd row out is in both halves, which saves a copy
-        x = and_gate(session, x.take(np.s_[:half]), x.take(np.s_[-half:]))
+        x = and_gate(session, x.take(np.s_[:half]), x.take(np.s_[-half:]), backwards)
+        backwards = True  # the later rounds together are as large as the first, so both directions carry as much
     return x.take(0)
 
 

@@ -1,86 +1,129 @@
-"""The sign of a number of which each party holds one additive share."""
+"""The sign of a number of which each party holds one additive share.
+
+The lead deals, and the other two help. The helpers swap their shares under pads that the dealer knows, which leaves a
+term a with the dealer and a term b with both helpers. Then they evaluate the layers of `carries`: the dealer shares
+the products of its bits between them, they multiply those by their own bits, and open each result to each other under
+a mask that each has half of in common with the dealer. The dealer receives nothing, so it never waits.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
+from itertools import zip_longest
 
 import numpy as np
 
-from iris_mpc.compute.backend import Array, Components
-from iris_mpc.mpc.gates import and_gate, pass_on
-from iris_mpc.mpc.session import Session
-from iris_mpc.mpc.shares import WORD, Bits, concatenate, pack, stack
+from iris_mpc.compute.backend import Array
+from iris_mpc.compute.circuit import ONE, ZERO, Wire
+from iris_mpc.mpc.carries import Factors, Layer, Tree, bush, chain, layers
+from iris_mpc.mpc.program import NEXT, PREV, Program
+from iris_mpc.mpc.session import Session, Streams
+from iris_mpc.mpc.shares import WORD, Bits, pack
 
 
-def top_bit(session: Session, planes: Array, turn: int) -> Bits:
+def top_bit(session: Session, planes: Array, lead: int, tree: Callable[[int], Tree] = chain) -> Bits:
     """Bit-sliced additive shares modulo 2^k, uint32 [k, n], to the shared top bit of their sum, [n].
 
-    A ripple adder, for the fewest bytes: k rounds, and 2k - 1 bits a number. Opens nothing.
-
-    `turn` modulo 3 is the lead, and its parity the way round. Six turns in a row load all links alike in each round.
-    The last round goes backwards, against the gates that follow.
+    For 10 bits, five rounds and 17.3 bits a number. Three leads in turn load all links alike. Opens nothing.
     """
-    a, b = _two_terms(session, planes, turn)
-    carry: Components = (None, None)
-    for i in range(len(planes) - 1):
-        part = session.backend.carry_share(_plane(a, i), _plane(b, i), carry, session.streams("carry"))
-        carry = pass_on(session, part, backwards=(i + turn) % 2 == 1 or i == len(planes) - 2)
-    return _xor(session, planes[-1], _plane(a, -1), _plane(b, -1), carry)
+    plan = _layers(tree, len(planes))
+    draws: dict[Hashable, Streams] = {"split": session.streams("split")}
+    draws |= {(use, i): session.streams(use) for i in range(len(plan)) for use in ("cover", "carry")}
+    own, prev = program(tree, len(planes), session.role(lead)).run(session, planes, draws)
+    return Bits(own[0], prev[0])
 
 
 def is_negative(session: Session, numbers: Array) -> Bits:
     """Additive shares modulo 2^32, uint32 [..., n], to the shared signs, packed as [..., ceil(n / 32)].
 
-    A carry tree, for the fewest rounds: 7 rounds, and 125 bits a number. Opens nothing.
+    Four rounds, and 78 bits a number. Opens nothing.
     """
     xp = session.xp
     shifts = xp.arange(WORD, dtype=np.uint32).reshape(-1, *[1] * numbers.ndim)
     sliced = pack(xp, numbers >> shifts & 1)
-    planes = sliced.reshape(WORD, -1)
-    a, b = (_xor(session, planes, term) for term in _two_terms(session, planes, session.next_lead()))
-    low, top = np.s_[:-1], np.s_[-1:]
-    total = a ^ b
-    # The top place "generates" its own sum bit and always propagates, so that its carry out is the sign.
-    generates = concatenate(xp, [and_gate(session, a.take(low), b.take(low)), total.take(top)])
-    propagates = concatenate(xp, [total.take(low), ~(total ^ total).take(top)])
-    lower, upper = np.s_[0::2], np.s_[1::2]
-    while len(generates.own) > 1:
-        through = stack(xp, [propagates.take(upper)] * 2)
-        passed = and_gate(session, through, stack(xp, [generates.take(lower), propagates.take(lower)]))
-        generates, propagates = generates.take(upper) ^ passed.take(0), passed.take(1)
-    return generates.map(lambda words: words.reshape(sliced.shape[1:]))
+    signs = top_bit(session, sliced.reshape(WORD, -1), session.next_lead(), bush)
+    return signs.map(lambda words: words.reshape(sliced.shape[1:]))
 
 
-def _two_terms(session: Session, planes: Array, turn: int) -> tuple[Components, Components]:
-    """Three additive shares to the shared bits of two terms with the same sum. One round, k bits a number.
+@cache
+def _layers(tree: Callable[[int], Tree], bits: int) -> list[Layer]:
+    return layers(tree(bits), bits)
 
-    Role 0 alone knows the first term, and shares it: one peer is told it under a pad, and the other draws the pad.
-    Those two know the second term, which is a component as it is.
-    """
-    backend, link, role, told = session.backend, session.link, session.role(turn), 1 if turn % 2 else 2
-    split, cover = session.streams("split"), session.streams("cover")
 
-    def pad() -> Array:
-        stream = cover.next if (role, told) in ((0, 2), (2, 1)) else cover.prev
-        return backend.keystream(stream, planes.size).reshape(planes.shape)
-
+@cache
+def program(tree: Callable[[int], Tree], bits: int, role: int) -> Program:
+    """Layer i's table goes to the helper on side i % 2 of the dealer, in round i // 2. The other draws its shares."""
+    written = Program(bits)
     if role == 0:
-        drawn, covered = pad(), backend.add_planes(planes, plus=split)
-        covered ^= drawn
-        session.exchange({link.next if told == 1 else link.prev: covered}, {})
-        return (covered, drawn) if told == 1 else (drawn, covered), (None, None)
-    lead, other = (link.prev, link.next) if role == 1 else (link.next, link.prev)
-    mine = backend.add_planes(planes, minus=[split.prev if role == 1 else split.next])
-    received = session.exchange({other: mine}, dict.fromkeys([other, lead] if role == told else [other], mine))
-    first, second = received[lead] if role == told else pad(), backend.add_planes(mine, plus=[received[other]])
-    return ((None, first), (second, None)) if role == 1 else ((first, None), (None, second))
+        _deal(written, _layers(tree, bits))
+    else:
+        _help(written, _layers(tree, bits), NEXT if role == 1 else PREV)
+    return written
 
 
-def _plane(term: Components, index: int) -> Components:
-    own, prev = term
-    return None if own is None else own[index], None if prev is None else prev[index]
+def _deal(program: Program, plan: Sequence[Layer]) -> None:
+    term, tables = program.input, []
+    for side in (NEXT, PREV):
+        term = _add(term, program.pad("split", side, len(term) - 1))
+    mine = dict(enumerate(term))
+    product = _products(mine)
+    for i, layer in enumerate(plan):
+        drawn = program.pad(("cover", i), 1 - i % 2, len(layer.table))
+        tables.append(program.save([product(factors) ^ pad for factors, pad in zip(layer.table, drawn, strict=True)]))
+        halves = [program.pad(("carry", i), side, len(layer.opens)) for side in (NEXT, PREV)]
+        mine |= {value: first ^ second for value, first, second in zip(layer.opens, *halves, strict=True)}
+    own, prev = map(program.save, halves)
+    for turn in range(len(plan) + 1):
+        program.exchange(dict(enumerate(tables[2 * turn : 2 * turn + 2])), {})
+    program.finish(own, prev)
 
 
-def _xor(session: Session, like: Array, *terms: Components) -> Bits:
-    total = Bits(session.xp.zeros_like(like), session.xp.zeros_like(like))
-    for term in terms:
-        for component, words in zip(total, term, strict=True):
-            if words is not None:
-                component ^= words
+def _help(program: Program, plan: Sequence[Layer], side: int) -> None:
+    """As the helper on this side of the dealer. So the other helper is on that side of it, too."""
+    dealer, top = 1 - side, len(program.input) - 1
+    shares: dict[Factors, Wire] = {(): ONE if side == NEXT else ZERO}  # of products of the dealer's bits
+    told = iter(plan[side::2])
+
+    def swap(planes: Sequence[Wire]) -> list[Wire]:
+        sizes = {side: len(planes)} | ({dealer: len(layer.table)} if (layer := next(told, None)) else {})
+        received = program.exchange({side: program.save(planes)}, sizes)
+        if layer:
+            shares.update(zip(layer.table, received[dealer], strict=True))
+        return received[side]
+
+    # The top place is not swapped: each helper's bit is already a share, which it adds to its share of the result.
+    *low, high = _add(program.input, program.pad("split", dealer, top), subtract=True)
+    common = dict(enumerate(_add([*low, ZERO], swap(low))))
+    product = _products(common)
+    for i, layer in enumerate(plan):
+        if i % 2 != side:
+            shares.update(zip(layer.table, program.pad(("cover", i), dealer, len(layer.table)), strict=True))
+        halves = program.pad(("carry", i), dealer, len(layer.opens))
+        parts = []
+        for polynomial, part in zip(layer.opens.values(), halves, strict=True):
+            for hidden, known in polynomial:
+                part = product(known) & shares[hidden] ^ part
+            parts.append(part)
+        if layer is plan[-1]:
+            parts, half = [parts[0] ^ high], program.save(halves)
+        masked = [part ^ theirs for part, theirs in zip(parts, swap(parts), strict=True)]
+        common.update(zip(layer.opens, masked, strict=True))
+        shares.update(zip([(value,) for value in layer.opens], halves, strict=True))
+    whole = program.save(masked)
+    program.finish(*((whole, half) if side == NEXT else (half, whole)))
+
+
+def _add(x: Sequence[Wire], y: Sequence[Wire], subtract: bool = False) -> list[Wire]:
+    """Modulo 2^len(x), lowest place first. y may be shorter."""
+    total, carry = [], ZERO
+    for a, b in zip_longest(x, y, fillvalue=ZERO):
+        total.append((differ := a ^ b) ^ carry)
+        carry = differ & (b ^ carry) ^ (carry if subtract else b)
     return total
+
+
+def _products(bits: Mapping[int, Wire]) -> Callable[[Factors], Wire]:
+    @cache
+    def product(factors: Factors) -> Wire:
+        return product(factors[:-1]) & bits[factors[-1]] if factors else ONE
+
+    return product

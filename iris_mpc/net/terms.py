@@ -9,7 +9,7 @@ from iris_mpc.compute.backend import Backend
 from iris_mpc.errors import ConfigError, LinkError
 from iris_mpc.net.channel import printable
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 TRANSPORTS = ("auto", "tls", "gloo", "nccl")
 
 

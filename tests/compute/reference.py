@@ -3,6 +3,7 @@
 import numpy as np
 
 from iris_mpc.compute.backend import PRIME, SCREEN_BITS, TILE
+from iris_mpc.compute.circuit import STRIP
 from iris_mpc.compute.field import inverse
 
 COLUMNS = ((0, 4, 8, 12), (1, 5, 9, 13), (2, 6, 10, 14), (3, 7, 11, 15))
@@ -26,40 +27,21 @@ def residues(stream, count, modulus):
     return np.array([u * modulus >> 64 for u in keystream(stream, 2 * count).view("<u8").tolist()], np.uint16)
 
 
-def _filled(*shares):
-    zero = next(np.zeros_like(part) for share in shares for part in share if part is not None)
-    return [np.stack([zero if part is None else part for part in share]) for share in shares]
-
-
-def and_share(x, y, pads):
-    x, y = _filled(x, y)
-    first, second = (keystream(pad, x[0].size).reshape(x[0].shape) for pad in pads)
-    return x[0] & y[0] ^ x[0] & y[1] ^ x[1] & y[0] ^ first ^ second
-
-
-def carry_share(a, b, carry, pads):
-    a, b, carry = _filled(a, b, carry)
-    return and_share(a ^ carry, b ^ carry, pads) ^ carry[0]
+def evaluate(circuit, arrays, streams):
+    words = arrays[0].shape[1]
+    strips, zero = -(-words // STRIP), np.zeros(words, np.uint32)
+    planes = [zero, ~zero, *np.concatenate(arrays)]
+    for stream, count in zip(streams, circuit.streams, strict=True):
+        pads = keystream(stream, strips * count * STRIP).reshape(strips, count, STRIP)
+        planes += list(pads.swapaxes(0, 1).reshape(count, -1)[:, :words])
+    for x, y, z in circuit.gates:
+        planes.append(planes[x] & planes[y] ^ planes[z])
+    return [np.array([planes[wire] for wire in output]) for output in circuit.outputs]
 
 
 def to_planes(numbers, bits):
     """Integers [..., 32] to uint32 [bits, ...]."""
     return np.stack([((numbers >> k & 1) << np.arange(32)).sum(-1) for k in range(bits)]).astype(np.uint32)
-
-
-def from_planes(planes):
-    return sum((plane[..., None].astype(np.int64) >> np.arange(32) & 1) << k for k, plane in enumerate(planes))
-
-
-def add_planes(planes, plus=(), minus=()):
-    k, n = planes.shape
-    stride = -(-n // 16) * 16
-
-    def numbers(term):
-        is_array = isinstance(term, np.ndarray)
-        return from_planes(term if is_array else keystream(term, k * stride).reshape(k, stride)[:, :n])
-
-    return to_planes(numbers(planes) + sum(map(numbers, plus)) - sum(map(numbers, minus)), k)
 
 
 def seal(stream, data):

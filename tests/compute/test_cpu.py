@@ -1,4 +1,3 @@
-import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,10 +5,11 @@ import psutil
 import pytest
 
 from iris_mpc.compute.backend import PRIME, ROWS, TILE, Stream
+from iris_mpc.compute.circuit import ONE, ZERO, Circuit, wires
 from iris_mpc.compute.cpu import CpuBackend, check, screen
 from iris_mpc.compute.cpu.table import BLOCK_SLOTS
 from iris_mpc.errors import ConfigError
-from tests.compute import reference
+from tests.compute import circuits, reference
 
 STREAMS = (Stream(bytes(range(32)), bytes(range(12))), Stream(bytes(range(1, 33)), bytes(range(5, 17))))
 backend = CpuBackend()
@@ -48,28 +48,38 @@ def test_residues(modulus):
     equal(backend.residues(STREAMS[0], 200_001, modulus), reference.residues(STREAMS[0], 200_001, modulus), strict=True)
 
 
-@pytest.mark.parametrize("shape", [(0,), (1,), (3, 43)])
-def test_gates_with_any_components_absent(rng, shape):
-    for present in list(itertools.product((True, False), repeat=6))[:-1]:
-        parts = [words(rng, *shape) if there else None for there in present]
-        a, b, c = parts[:2], parts[2:4], parts[4:]
-        equal(backend.carry_share(a, b, c, STREAMS), reference.carry_share(a, b, c, STREAMS), strict=True)
-        if any(present[:4]):
-            equal(backend.and_share(a, b, STREAMS), reference.and_share(a, b, STREAMS), strict=True)
+def assert_evaluates(circuit, words):
+    given = circuits.operands(circuit, words)
+    for found, expected in zip(backend.evaluate(circuit, *given), reference.evaluate(circuit, *given), strict=True):
+        equal(found, expected, strict=True)
 
 
-@pytest.mark.parametrize("shape", [(10, 0), (1, 1), (10, 16), (32, 131)])
-def test_add_planes(rng, shape):
-    planes, other = words(rng, *shape), words(rng, *shape)
-    for terms in [((), ()), (STREAMS, ()), ((), STREAMS), ([other], STREAMS[:1]), ([other, other], ())]:
-        equal(backend.add_planes(planes, *terms), reference.add_planes(planes, *terms), strict=True)
+@pytest.mark.parametrize("words", [0, 1, 63, 64, 65, 300_001])
+def test_a_circuit_at_every_length(words):
+    assert_evaluates(circuits.AWKWARD, words)
 
 
-def test_operands_of_different_sizes_are_refused(rng):
-    with pytest.raises(ValueError):
-        backend.and_share((words(rng, 4), None), (words(rng, 5), None), STREAMS)
-    with pytest.raises(ValueError, match="cannot add"):
-        backend.add_planes(words(rng, 2, 5), [words(rng, 2, 4)])
+def test_the_circuits_of_the_protocol():
+    for circuit in circuits.USED:
+        assert_evaluates(circuit, 133)
+
+
+def test_wires_compute_what_their_operators_say(rng):
+    def formula(a, b, c, zero, one):
+        return [a & b ^ c, (a ^ b) & c, a & b ^ b & c, a ^ one, one & a ^ zero, zero ^ b & one, zero & a ^ (c & zero)]
+
+    planes, inputs, zero = words(rng, 3, 5), wires(3), np.zeros(5, np.uint32)
+    (found,) = backend.evaluate(Circuit([inputs], [], [formula(*inputs, ZERO, ONE)]), [planes], [])
+    equal(found, formula(*planes, zero, ~zero))
+
+
+def test_operands_that_do_not_fit_a_circuit_are_refused():
+    (first, second), streams = circuits.operands(circuits.AWKWARD, 5)
+    for arrays in ([first], [first, first], [first, second[:, :4]], [first, second[0]], [first, second.astype(int)]):
+        with pytest.raises(ValueError, match="planes"):
+            backend.evaluate(circuits.AWKWARD, arrays, streams)
+    with pytest.raises(ValueError, match="2 streams"):
+        backend.evaluate(circuits.AWKWARD, [first, second], streams[:1])
 
 
 @pytest.mark.parametrize("size", [0, 1, 64, 5001])

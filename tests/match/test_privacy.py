@@ -13,9 +13,10 @@ from iris_mpc.iris import rule
 from iris_mpc.iris.settings import BOTH, MatchSettings
 from iris_mpc.match.admission import admit, inspect_additive
 from iris_mpc.match.intake import rerandomise, share
-from iris_mpc.match.screen import Pace, Queries, screen
+from iris_mpc.match.screen import Earlier, Pace, Queries, screen
 from iris_mpc.match.spectra import convert
 from iris_mpc.match.verdict import judge
+from iris_mpc.mpc.carries import bush, chain
 from iris_mpc.mpc.session import Session
 from iris_mpc.mpc.shares import pack
 from iris_mpc.mpc.sign import top_bit
@@ -82,10 +83,10 @@ def test_messages_are_independent_of_all_else_that_a_party_knows(stage, party):
 
 
 @pytest.mark.parametrize("party", range(3))
-@pytest.mark.parametrize("turn", range(2))
-def test_so_are_the_adders_either_way_round(turn, party):
-    planes = np.zeros((4, 256), np.uint32)
-    assert unexplained(lambda session: top_bit(session, planes, turn), party) == set()
+@pytest.mark.parametrize(("tree", "bits"), [(chain, 2), (chain, 10), (bush, 32)])
+def test_so_are_those_of_each_sign_in_each_role(tree, bits, party):
+    planes = np.zeros((bits, 256), np.uint32)
+    assert unexplained(lambda session: top_bit(session, planes, 0, tree), party) == set()
 
 
 @pytest.mark.parametrize("mask", MASKS)
@@ -135,8 +136,9 @@ def test_exactly_the_listed_bits_are_opened(screen_eyes):
         mine = shares[session.party]
         spectra, _ = admit(session, mine, eyes, MATCH)
         queries = Queries(spectra[:2], eyes[:2], np.array([False, True]))
-        options = {"either_from": 7, "limit": 10, "pace": Pace(1, 1), "before": np.array([7, 6])}
-        screen(session, queries, table_of(session, spectra[:, :screen_eyes], slots), entry_eyes, **options)
+        table = table_of(session, spectra[:, :screen_eyes], slots)
+        earlier = Earlier(table, entry_eyes, False, np.array([7, 6]))
+        screen(session, queries, table, entry_eyes[:0], either_from=7, limit=10, pace=Pace(1, 1), earlier=earlier)
         verdicts = judge(session, mine, eyes, mine, eyes, ([0, 0, 0, 0], [0, 1, 2, 3], [0, 0, 0, 0]), MATCH)
         verdicts.open(np.array([2, 3]), np.zeros(2, bool))
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from iris_mpc.compute.backend import PRIME, ROWS, SCREEN_BITS
 from iris_mpc.iris import rule
 from iris_mpc.iris.settings import BOTH, MatchSettings
-from iris_mpc.match.screen import Pace, Queries, screen
+from iris_mpc.match.screen import Earlier, Pace, Queries, screen
 from iris_mpc.match.spectra import convert
 from tests.match.people import eye_sets, full_eye, packed, query_for, screened, seeds, table_of, triples
 from tests.mpc.parties import agreed, deal, run
@@ -78,33 +78,37 @@ def is_flagged(query, entry, mirrored, either, eyes):
     tiles=st.integers(0, 3),
     lanes=st.integers(1, 3),
     limit=st.sampled_from([0, 10, 1000, 1000]),
-    in_batch=st.booleans(),
+    in_batch=st.sampled_from([0, 0, 1, 31, 32, 33, 70]),
 )
-@example(seed=1, count=2, size=600, eyes=2, tiles=1, lanes=1, limit=1000, in_batch=False)  # several openings
-@example(seed=2, count=3, size=600, eyes=1, tiles=1, lanes=2, limit=150, in_batch=False)
-@example(seed=3, count=33, size=33, eyes=2, tiles=2, lanes=2, limit=1000, in_batch=True)
+@example(seed=1, count=2, size=600, eyes=2, tiles=1, lanes=1, limit=1000, in_batch=0)  # several openings
+@example(seed=2, count=3, size=600, eyes=1, tiles=1, lanes=2, limit=150, in_batch=0)
+@example(seed=3, count=33, size=0, eyes=2, tiles=2, lanes=2, limit=1000, in_batch=33)
+@example(seed=4, count=9, size=65, eyes=2, tiles=2, lanes=1, limit=1000, in_batch=70)  # a chunk in both tables
 def test_flags_are_those_of_the_plain_rule(seed, count, size, eyes, tiles, lanes, limit, in_batch):
     rng, (people, spectra) = np.random.default_rng(seed), world()
     asked, stored = rng.integers(0, len(people) - 1, count), rng.integers(0, len(people), size)
     if seed % 3 == 0:
         stored[32:96] = len(people) - 1
     mirror, either_from = rng.random(count) < 0.7, int(rng.integers(size // 2, size + 3))
-    before = rng.integers(0, size + 2, count) if in_batch else None
-    pace = Pace(32 * tiles * eyes * (count + int(mirror.sum())), lanes)
+    batch, before = rng.integers(0, len(people), in_batch), rng.integers(0, in_batch + 2, count)
+    pace, either = Pace(32 * tiles * eyes * (count + int(mirror.sum())), lanes), bool(rng.integers(2))
 
     def body(session):
         mine, sets = spectra[session.party], eye_sets(people)
         queries, table = Queries(mine[asked], sets[asked], mirror), table_of(session, mine[:, :eyes], stored)
-        options = {"either_from": either_from, "limit": limit, "pace": pace, "before": before}
+        earlier = Earlier(table_of(session, mine[:, :eyes], batch), sets[batch], either, before) if in_batch else None
+        options = {"either_from": either_from, "limit": limit, "pace": pace, "earlier": earlier}
         return screen(session, queries, table, sets[stored], **options)
 
     flags = agreed(run(body))
+    held = {slot: (person, slot >= either_from) for slot, person in enumerate(stored)}
+    held |= {~slot: (person, either) for slot, person in enumerate(batch)}
     met = [
         (i, slot, mirrored)
-        for i, slot, mirrored in itertools.product(range(count), range(size), (False, True))
-        if mirror[i] >= mirrored and (before is None or slot < before[i]) and any(people[stored[slot]])
+        for i, slot, mirrored in itertools.product(range(count), held, (False, True))
+        if mirror[i] >= mirrored and ~slot < before[i] and any(people[held[slot][0]])
     ]
-    hits = [(i, slot, m) for i, slot, m in met if is_flagged(asked[i], stored[slot], m, slot >= either_from, eyes)]
+    hits = [(i, slot, m) for i, slot, m in met if is_flagged(asked[i], held[slot][0], m, held[slot][1], eyes)]
     counts = [len({slot for query, slot, _ in hits if query == i}) for i in range(count)]
     assert flags.counts.tolist() == counts
     assert triples(flags) == [hit for hit in hits if counts[hit[0]] <= limit]
@@ -133,11 +137,11 @@ def traffic(size, pace):
     return run(body)
 
 
-def test_every_party_sends_20_bits_a_comparison_and_half_to_each_peer():
+def test_every_party_sends_under_19_bits_a_comparison_and_half_to_each_peer():
     for comparisons, chunks, sent in traffic(384, Pace(2048, 2)):
         assert chunks == 6
-        assert 8 * sum(sent) / comparisons == pytest.approx(20.05, abs=0.05)
-        assert max(sent) < 1.1 * min(sent)
+        assert 8 * sum(sent) / comparisons == pytest.approx(18.37, abs=0.05)
+        assert max(sent) < 1.02 * min(sent)
 
 
 def test_an_empty_table_costs_nothing():

@@ -65,13 +65,14 @@ def test_nobody_sends_an_opening_share_if_one_party_received_a_forgery(rng):
     assert max(size for epoch in epochs for size in epoch.link.bytes_sent.values()) <= 1
 
 
-@pytest.mark.parametrize("bits", [1, 2, 10])
-@pytest.mark.parametrize("turn", range(6))
-def test_top_bit_of_every_sum(rng, bits, turn):
-    total = np.arange(1056) % 2**bits
+@pytest.mark.parametrize("bits", [1, 2, 5, 10])
+@pytest.mark.parametrize("lead", range(3))
+def test_top_bit_of_every_sum(rng, bits, lead):
+    """So many that each of the million pairs of terms that ten bits allow is likely to occur."""
+    total = np.arange(1056 if bits < 10 else 1 << 22) % 2**bits
     first, second = rng.integers(0, 2**bits, (2, len(total)))
     planes = [pack(np, part >> np.arange(bits)[:, None] & 1) for part in (first, second, total - first - second)]
-    shares = run(lambda s: top_bit(s, planes[s.party], turn))
+    shares = run(lambda s: top_bit(s, planes[s.party], lead))
     assert np.array_equal(unpack(np, rebuild(shares)), total >> bits - 1)
 
 

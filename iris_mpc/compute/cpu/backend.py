@@ -2,20 +2,19 @@
 
 import os
 import threading
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from iris_mpc.compute.backend import Array, Backend, Components, Stream, Table
-from iris_mpc.compute.cpu import chacha, gates, residue, screen
+from iris_mpc.compute.backend import Array, Backend, Stream, Table
+from iris_mpc.compute.cpu import chacha, circuit, residue, screen
 from iris_mpc.compute.cpu.check import require_exact
 from iris_mpc.compute.cpu.table import CpuTable
 from iris_mpc.compute.host_memory import available_bytes
 
-_TURNS = 6  # so many lanes load all links alike
+_TURNS = 6  # two lanes for each lead, which load all links alike
 _MAX_LANES = 60  # a link has 64 at most
 _BATCH_BYTES = 512 << 20  # kept free for a batch's queries, conversions and verdicts
 _LANE_BYTES_PER_PAIR = 512
@@ -47,18 +46,8 @@ class CpuBackend(Backend):
     def keystream(self, stream: Stream, words: int) -> Array:
         return chacha.keystream(stream, 4 * words).view(np.uint32)
 
-    def residues(self, stream: Stream, count: int, modulus: int) -> Array:
-        return gates.residues(stream, count, modulus)
-
-    def and_share(self, x: Components, y: Components, pads: tuple[Stream, Stream]) -> Array:
-        return gates.carry_share(x, y, (None, None), pads)
-
-    def carry_share(self, a: Components, b: Components, carry: Components, pads: tuple[Stream, Stream]) -> Array:
-        return gates.carry_share(a, b, carry, pads)
-
-    def add_planes(self, planes: Array, plus: Sequence[Array | Stream] = (), minus: Sequence[Stream] = ()) -> Array:
-        return gates.add_planes(planes, plus, minus)
-
+    residues = staticmethod(residue.draw)
+    evaluate = staticmethod(circuit.evaluate)
     combine = staticmethod(residue.combine)
     choose = staticmethod(residue.choose)
     scale = staticmethod(residue.scale)

@@ -11,7 +11,7 @@ INT = numba.int64
 
 # Numba's cache notices a change only in a kernel's own file, but kernels inline code and constants from others.
 _FOLDER = Path(__file__).parent
-_SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.parent / "backend.py"]
+_SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.parent / "backend.py", _FOLDER.parent / "circuit.py"]
 _VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
 
 

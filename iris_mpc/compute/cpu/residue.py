@@ -10,10 +10,27 @@ import numpy as np
 from numpy import uint32
 from numpy.typing import NDArray
 
-from iris_mpc.compute.backend import PRIME, Array
+from iris_mpc.compute.backend import PRIME, Array, Stream
+from iris_mpc.compute.cpu import chacha
 from iris_mpc.compute.cpu.jit import INT, kernel, reads, writes
 
+_DRAWN_AT_ONCE = 1 << 16  # so that their keystream stays in the cache
 _inlined: Callable[[Callable[..., Array]], Callable[..., Array]] = numba.njit(inline="always")
+
+
+def draw(stream: Stream, count: int, modulus: int) -> Array:
+    out = rest = np.empty(count, np.uint16)
+    for piece in chacha.pieces(stream, 8 * count, np.empty(8 * min(count, _DRAWN_AT_ONCE), np.uint8)):
+        _draw(piece.view(np.uint64), modulus, rest)
+        rest = rest[len(piece) // 8 :]
+    return out
+
+
+@kernel(reads("uint64", 1), INT, writes("uint16", 1))
+def _draw(uniform: Array, modulus: int, out: Array) -> None:
+    factor, half, low = np.uint64(np.uint32(modulus)), np.uint64(32), np.uint64(0xFFFFFFFF)
+    for i in range(len(uniform)):
+        out[i] = (uniform[i] >> half) * factor + ((uniform[i] & low) * factor >> half) >> half
 
 
 def combine(terms: Sequence[tuple[Array, int]], modulus: int) -> Array:

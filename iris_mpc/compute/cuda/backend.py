@@ -7,9 +7,11 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from iris_mpc.compute.backend import ROWS, TAG_BYTES, TILE, Array, Backend, Components, Stream, Table
-from iris_mpc.compute.cuda import arithmetic, gates, screen, seal
+from iris_mpc.compute.backend import ROWS, TAG_BYTES, TILE, Array, Backend, Stream, Table
+from iris_mpc.compute.circuit import Circuit
+from iris_mpc.compute.cuda import arithmetic, random, screen, seal
 from iris_mpc.compute.cuda.checks import checked, checked_modulus
+from iris_mpc.compute.cuda.circuit import evaluate
 from iris_mpc.compute.cuda.device import LANES, open_device
 from iris_mpc.compute.cuda.memory import ScratchMemory, TableMemory
 from iris_mpc.compute.cuda.table import CudaTable
@@ -46,30 +48,15 @@ class CudaBackend(Backend):
         return self._device.lane()
 
     def keystream(self, stream: Stream, words: int) -> Array:
-        return gates.keystream(self._device, stream, int(words))
+        return random.keystream(self._device, stream, int(words))
 
     def residues(self, stream: Stream, count: int, modulus: int) -> Array:
-        return gates.residues(self._device, stream, int(count), checked_modulus(modulus))
+        return random.residues(self._device, stream, int(count), checked_modulus(modulus))
 
-    def and_share(self, x: Components, y: Components, pads: tuple[Stream, Stream]) -> Array:
-        return self.carry_share(x, y, (None, None), pads)
-
-    def carry_share(self, a: Components, b: Components, carry: Components, pads: tuple[Stream, Stream]) -> Array:
-        parts = (*a, *b, *carry)
-        shape = next((part.shape for part in parts if part is not None), None)
-        if shape is None:
-            raise ValueError("a gate needs at least one array")
-        arrays = [None if part is None else checked(self._device, part, np.uint32, shape) for part in parts]
-        return gates.majority(self._device, arrays, pads, shape)
-
-    def add_planes(self, planes: Array, plus: Sequence[Array | Stream] = (), minus: Sequence[Stream] = ()) -> Array:
-        if planes.ndim != 2 or len(plus) + len(minus) > 2:
-            raise ValueError("add_planes takes planes [k, n] and at most two terms")
-        planes, *terms = (
-            term if isinstance(term, Stream) else checked(self._device, term, np.uint32, planes.shape)
-            for term in (planes, *plus)
-        )
-        return gates.add_planes(self._device, planes, terms, minus)
+    def evaluate(self, circuit: Circuit, arrays: Sequence[Array], streams: Sequence[Stream]) -> list[Array]:
+        words = circuit.words([array.shape for array in arrays], len(streams))
+        arrays = [checked(self._device, array, np.uint32, array.shape) for array in arrays]
+        return evaluate(self._device, circuit, arrays, streams, words)
 
     def combine(self, terms: Sequence[tuple[Array, int]], modulus: int) -> Array:
         if not 1 <= len(terms) <= 3:

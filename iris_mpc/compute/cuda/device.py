@@ -15,12 +15,12 @@ import numpy as np
 
 from iris_mpc.compute.backend import Stream
 from iris_mpc.compute.cuda import sources
+from iris_mpc.compute.cuda.sources import Variant
 
 LANES = 3  # one computing, one on the link and one fetching tiles from the host
 _MAX_CHUNK_PAIRS = 1 << 23  # enough that launching a chunk's kernels takes less time than running them
 _LANE_BYTES_PER_PAIR = 384  # ten sets of planes; or one, with the buffers of `scores`
 _MAX_SHARED_BYTES = 192 << 10  # of one block: the rest is better spent as cache
-_STREAM = np.dtype("V44")
 
 
 def unavailable(index: int) -> str | None:
@@ -67,8 +67,8 @@ class Device:
         self.shared_bytes: int = min(attributes["MaxSharedMemoryPerBlockOptin"], _MAX_SHARED_BYTES)
         self.total_bytes: int = self._device.mem_info[1]
         self.chunk_pairs = min(_MAX_CHUNK_PAIRS, 1 << (self.total_bytes // 8192).bit_length() - 1)
-        self._kernels: dict[tuple[str, int | None], Any] = {}
-        self._compiled: set[int | None] = set()
+        self._kernels: dict[tuple[str, Variant], Any] = {}
+        self._compiled: set[Variant] = set()
         self._compiling = threading.Lock()
         self.compile(None)
         self._idle = [cp.cuda.Stream(non_blocking=True) for _ in range(LANES + 1)]  # one more for the batch loop
@@ -120,19 +120,19 @@ class Device:
         missing = max(0, workspace - self.use().get_default_memory_pool().total_bytes())
         return int(self._device.mem_info[0] - missing - self.total_bytes // 32)
 
-    def compile(self, width: int | None) -> None:
-        """Compiles the kernels for one width, or those that need none. CuPy keeps the result on disk."""
+    def compile(self, variant: Variant) -> None:
+        """CuPy keeps the result on disk."""
+        if variant in self._compiled:
+            return
         with self._compiling:
-            if width in self._compiled:
-                return
-            for family in sources.FAMILIES_BY_WIDTH if width else sources.FAMILIES:
-                text = sources.source(family)
-                module = self.use().RawModule(code=text, options=sources.options(width))
+            for family in () if variant in self._compiled else sources.families(variant):
+                text = sources.source(family, variant)
+                module = self.use().RawModule(code=text, options=sources.OPTIONS)
                 for name in sources.kernel_names(text):
-                    kernel = self._kernels[name, width] = module.get_function(name)
-                    if width:  # only the screen needs more than the default
+                    kernel = self._kernels[name, variant] = module.get_function(name)
+                    if variant:  # the others need no more than the default
                         kernel.max_dynamic_shared_size_bytes = self.shared_bytes
-            self._compiled.add(width)
+            self._compiled.add(variant)
 
     def launch(
         self,
@@ -141,21 +141,24 @@ class Device:
         threads: int,
         arguments: Sequence[Any],
         shared_bytes: int = 0,
-        width: int | None = None,
+        variant: Variant = None,
     ) -> None:
         """Queues a kernel on the thread's stream, unless the grid is empty."""
         if all(grid):
-            self._kernels[name, width](grid, (threads,), tuple(map(_argument, arguments)), shared_mem=shared_bytes)
+            self._kernels[name, variant](grid, (threads,), tuple(map(_argument, arguments)), shared_mem=shared_bytes)
 
-    def launch_each(self, name: str, count: int, arguments: Sequence[Any], width: int | None = None) -> None:
+    def launch_each(self, name: str, count: int, arguments: Sequence[Any], variant: Variant = None) -> None:
         """Queues a kernel with at least `count` threads."""
-        self.launch(name, (-(-count // 128),), 128, arguments, width=width)
+        self.launch(name, (-(-count // 128),), 128, arguments, variant=variant)
 
 
 def _argument(value: Any) -> Any:
     """CuPy passes a NumPy array of one element by value, and a device array as its address."""
     if isinstance(value, Stream):
-        return np.frombuffer(value.key + value.nonce, _STREAM)
+        value = [value]
+    if isinstance(value, list):
+        streams = b"".join(stream.key + stream.nonce for stream in value)
+        return np.frombuffer(streams, (np.void, len(streams)))
     if value is None or isinstance(value, int | np.integer):
         return np.int64(value or 0)
     return value

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from iris_mpc.match.screen import Flags, Pace, Queries, screen
+from iris_mpc.match.screen import Earlier, Flags, Pace, Queries
 from iris_mpc.server.batch.admit import Templates
 from iris_mpc.server.context import Context
 from iris_mpc.server.job import SEARCHES, STORES, VERIFIES
@@ -24,13 +24,9 @@ def find_candidates(context: Context, templates: Templates, pace: Pace) -> NDArr
     if len(rows):
         mirror = np.array([context.match.mirror and tasks[row].job.mirror for row in rows])
         queries = Queries(rows_of(context.session.backend, templates.spectra, rows), templates.eyes[rows], mirror)
-        stored = _screen_stored(context, queries, pace)
-        pairs.append(_pairs(stored.slot, rows[stored.query], stored.mirrored))
-        counts = stored.counts
-        if earlier := _screen_batch(context, templates, queries, rows, pace):
-            pairs.append(_pairs(~earlier.slot, rows[earlier.query], earlier.mirrored))
-            counts = counts + earlier.counts
-        for row in rows[counts > limit]:
+        flags = _screen(context, queries, _earlier(context, templates, rows), pace)
+        pairs.append(_pairs(flags.slot, rows[flags.query], flags.mirrored))
+        for row in rows[flags.counts > limit]:
             tasks[row].refusal = f"the templates resemble more than {limit} entries (match.max_candidates)"
 
     found: NDArray[np.void] = np.unique(np.concatenate(pairs))
@@ -51,19 +47,17 @@ def _named(context: Context, templates: Templates) -> Iterator[tuple[int, int, b
                     yield from ((serial_id, row, mirrored) for mirrored in orientations)
 
 
-def _screen_stored(context: Context, queries: Queries, pace: Pace) -> Flags:
+def _screen(context: Context, queries: Queries, earlier: Earlier | None, pace: Pace) -> Flags:
     match, monitor, start = context.match, context.monitor, time.perf_counter()
-    either_after = max(0, context.head.db_len - match.lookback)
-    flags = context.shards.screen(context.session, queries, either_after, match.max_candidates, pace, monitor.advance)
+    either_after, limit = max(0, context.head.db_len - match.lookback), match.max_candidates
+    flags = context.shards.screen(context.session, queries, earlier, either_after, limit, pace, monitor.advance)
     monitor.comparisons += flags.comparisons
     monitor.comparisons_per_s = flags.comparisons / (time.perf_counter() - start)
     return flags
 
 
-def _screen_batch(
-    context: Context, templates: Templates, queries: Queries, rows: NDArray[np.int64], pace: Pace
-) -> Flags | None:
-    """Against the templates that earlier tasks may store."""
+def _earlier(context: Context, templates: Templates, rows: NDArray[np.int64]) -> Earlier | None:
+    """The templates that tasks before the last of these rows may store."""
     stores = np.array([task.runs and task.job.kind in STORES for task in templates.tasks[: rows[-1]]], bool)
     if not stores.any():
         return None
@@ -71,19 +65,7 @@ def _screen_batch(
     table = backend.scratch_table(context.width, eyes)
     table.reserve(count)
     table.write(np.arange(count), backend.xp.ascontiguousarray(templates.spectra[:count, :eyes]))
-    flags = screen(
-        context.session,
-        queries,
-        table,
-        templates.eyes[:count] * stores,
-        either_from=0 if context.match.lookback else count,
-        limit=context.match.max_candidates,
-        pace=pace,
-        before=rows,
-        advance=context.monitor.advance,
-    )
-    context.monitor.comparisons += flags.comparisons
-    return flags
+    return Earlier(table, templates.eyes[:count] * stores, context.match.lookback > 0, rows)
 
 
 def _pairs(other: NDArray[np.int64], row: NDArray[np.int64], mirrored: NDArray[np.bool_]) -> NDArray[np.void]:

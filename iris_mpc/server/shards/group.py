@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from iris_mpc.compute.backend import Array, Backend
 from iris_mpc.errors import LinkError
-from iris_mpc.match.screen import Flags, Pace, Queries
+from iris_mpc.match.screen import Earlier, Flags, Pace, Queries
 from iris_mpc.mpc.session import Session
 from iris_mpc.net.link import Epoch
 from iris_mpc.server.shards.muster import muster
@@ -97,19 +97,32 @@ class ShardGroup:
             self._each(lambda number, shard: shard.erase(slots[homes == number]))
 
     def screen(
-        self, session: Session, queries: Queries, either_after: int, limit: int, pace: Pace, advance: Callable[[], None]
+        self,
+        session: Session,
+        queries: Queries,
+        earlier: Earlier | None,
+        either_after: int,
+        limit: int,
+        pace: Pace,
+        advance: Callable[[], None],
     ) -> Flags:
-        """As match.screen, with serial ids for slots. Those above `either_after` are under the either-eye rule."""
+        """As match.screen, with serial ids for slots. Those above `either_after` are under the either-eye rule.
+
+        Shard 0 takes the batch's own people, who are in this process already.
+        """
         on_host = queries._replace(spectra=self._for_others(queries.spectra))
 
         def screen(number: int, shard: AnyShard) -> Flags:
             either_from = self._slots_up_to(either_after, number)
-            return shard.screen(session, on_host if number else queries, either_from, limit, pace, advance)
+            if isinstance(shard, RemoteShard):
+                return shard.screen(on_host, either_from, limit, pace)
+            return shard.screen(session, queries, either_from, limit, pace, advance, earlier)
 
         parts = self._each(screen)
+        slots = [np.where(part.slot < 0, part.slot, part.slot * len(parts) + n + 1) for n, part in enumerate(parts)]
         return Flags(
             query=np.concatenate([part.query for part in parts]),
-            slot=np.concatenate([part.slot * len(parts) + number + 1 for number, part in enumerate(parts)]),
+            slot=np.concatenate(slots),
             mirrored=np.concatenate([part.mirrored for part in parts]),
             counts=np.sum([part.counts for part in parts], axis=0),
             comparisons=sum(part.comparisons for part in parts),

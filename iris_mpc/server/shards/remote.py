@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from iris_mpc.errors import LinkError
 from iris_mpc.match.screen import Flags, Pace, Queries
-from iris_mpc.mpc.session import Session
 from iris_mpc.net.channel import Channel
 from iris_mpc.net.link import ROUND_TIMEOUT_S
 from iris_mpc.net.messages import receive_message, send_message
@@ -71,9 +70,7 @@ class RemoteShard:
     def erase(self, slots: NDArray[np.int64]) -> None:
         self._call(calls.Erase(), slots)
 
-    def screen(
-        self, session: Session, queries: Queries, either_from: int, limit: int, pace: Pace, advance: Callable[[], None]
-    ) -> Flags:
+    def screen(self, queries: Queries, either_from: int, limit: int, pace: Pace) -> Flags:
         """The shard has a session of its own, and its progress comes with its reports."""
         answer = self._call(calls.Screen(either_from, limit, pace), *queries)
         query, slot, mirrored, counts, comparisons = (array.view(np.int64) for array in answer)

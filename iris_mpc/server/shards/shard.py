@@ -10,7 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from iris_mpc.compute.backend import Array, Backend
-from iris_mpc.match.screen import Flags, Pace, Queries, screen
+from iris_mpc.match.screen import Earlier, Flags, Pace, Queries, screen
 from iris_mpc.mpc.session import Session
 from iris_mpc.server.shards.writer import CheckpointWriter, Written
 from iris_mpc.store.spectra_files import TAG, SpectraFiles
@@ -79,11 +79,26 @@ class Shard:
             self._tags[slots], self._eyes[slots] = 0, 0
 
     def screen(
-        self, session: Session, queries: Queries, either_from: int, limit: int, pace: Pace, advance: Callable[[], None]
+        self,
+        session: Session,
+        queries: Queries,
+        either_from: int,
+        limit: int,
+        pace: Pace,
+        advance: Callable[[], None],
+        earlier: Earlier | None = None,
     ) -> Flags:
         eyes = self._eyes[: self._used]
         return screen(
-            session, queries, self._table, eyes, either_from=either_from, limit=limit, pace=pace, advance=advance
+            session,
+            queries,
+            self._table,
+            eyes,
+            either_from=either_from,
+            limit=limit,
+            pace=pace,
+            earlier=earlier,
+            advance=advance,
         )
 
     def checkpoint(self, batch: int) -> None:

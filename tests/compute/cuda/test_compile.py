@@ -9,9 +9,9 @@ import pytest
 
 from iris_mpc.compute.backend import PRIME
 from iris_mpc.compute.cuda import sources
+from tests.compute import circuits
 
-BUILDS = [(family, None) for family in sources.FAMILIES]
-BUILDS += [(family, width) for family in sources.FAMILIES_BY_WIDTH for width in PRIME]
+BUILDS = [(family, variant) for variant in (None, *PRIME, *circuits.USED) for family in sources.families(variant)]
 ARCHITECTURES = [80, 90, *(pytest.param(number, marks=pytest.mark.slow) for number in (86, 89, 100, 120))]
 
 
@@ -39,11 +39,11 @@ def build(text, options):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize(("family", "width"), BUILDS)
-def test_kernels_compile_without_warnings_and_stay_in_registers(family, width, architecture):
-    text = sources.source(family)
+@pytest.mark.parametrize(("family", "variant"), BUILDS)
+def test_kernels_compile_without_warnings_and_stay_in_registers(family, variant, architecture):
+    text = sources.source(family, variant)
     added_by_cupy = ("-ftz=true", "--device-as-default-execution-space", f"-arch=sm_{architecture}")
-    status, log = build(text, (*sources.options(width), *added_by_cupy, "--ptxas-options=-v", "--no-cache"))
+    status, log = build(text, (*sources.OPTIONS, *added_by_cupy, "--ptxas-options=-v", "--no-cache"))
     assert status == 0, log
     assert "warning" not in log
     assert sorted(re.findall(r"entry function '(\w+)'", log)) == sorted(sources.kernel_names(text))

@@ -1,0 +1,23 @@
+"""Launchers of kernels/random.cu."""
+
+import numpy as np
+
+from iris_mpc.compute.backend import Array, Stream
+from iris_mpc.compute.cuda.device import Device
+
+
+def _blocks(words: int) -> int:
+    return -(-words // 16)
+
+
+def keystream(device: Device, stream: Stream, words: int) -> Array:
+    out = device.use().empty(words, np.uint32)
+    device.launch_each("keystream", _blocks(words), (stream, words, out))
+    return out
+
+
+def residues(device: Device, stream: Stream, count: int, modulus: int) -> Array:
+    blocks = _blocks(2 * count)
+    out = device.use().empty(8 * blocks, np.uint16)
+    device.launch_each("residues", blocks, (stream, blocks, modulus, out))
+    return out[:count]

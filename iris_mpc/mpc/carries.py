@@ -1,0 +1,73 @@
+"""The top bit of a + b as layers of polynomials, where a dealer knows a and two helpers know b.
+
+Values are numbered: first the places of the sum, then each value that a layer opens. Every value has a bit that the
+dealer knows (of a, or a mask) and a bit that both helpers know (of b, or the masked value).
+"""
+
+from collections import defaultdict
+from itertools import count
+from typing import NamedTuple, TypeAlias
+
+Tree: TypeAlias = "int | tuple[Tree, ...]"  # the places below the top one, lowest first. Each tuple is opened.
+Factors: TypeAlias = tuple[int, ...]  # values, whose bits are multiplied
+Polynomial: TypeAlias = list[tuple[Factors, Factors]]  # the sum of products of the dealer's bits and the helpers'
+
+
+class Layer(NamedTuple):
+    opens: dict[int, Polynomial]  # by value; the last of the last layer is the top bit
+    table: list[Factors]  # the products of the dealer's bits that it must share between the helpers
+
+
+def chain(bits: int) -> Tree:
+    """For the fewest bytes: three places, then two more a layer."""
+    tree: Tree = tuple(range(min(3, bits - 1)))
+    for place in range(3, bits - 1, 2):
+        tree = (tree, *range(place, min(place + 2, bits - 1)))
+    return tree
+
+
+def bush(bits: int) -> Tree:
+    """For the fewest rounds: three layers."""
+    digits = [tuple(range((bits - 1) * i // 9, (bits - 1) * (i + 1) // 9)) for i in range(9)]
+    return tuple(tuple(digits[i : i + 3]) for i in range(0, 9, 3))
+
+
+def layers(tree: Tree, bits: int) -> list[Layer]:
+    opens: defaultdict[int, dict[int, Polynomial]] = defaultdict(dict)
+    values = count(bits)
+
+    def opened(depth: int, polynomial: Polynomial) -> Polynomial:
+        opens[depth][value := next(values)] = polynomial
+        return _whole(value)
+
+    def carries(node: Tree) -> tuple[int, Polynomial, Polynomial]:
+        """Its depth, whether its places make a carry, and whether they pass one on."""
+        if isinstance(node, int):
+            return 0, [((node,), (node,))], _whole(node) if node else []  # no carry enters place 0
+        depth, makes, passes = 1, _ZERO, _ONE
+        for below, made, passed in map(carries, node):
+            depth, makes, passes = max(depth, below + 1), made + _times(passed, makes), _times(passed, passes)
+        if node is tree:
+            return depth, opened(depth, makes + _whole(bits - 1)), []
+        return depth, opened(depth, makes), passes and opened(depth, passes)
+
+    carries(tree)
+    return [Layer(layer, _table(layer, bits)) for _, layer in sorted(opens.items())]
+
+
+_ZERO: Polynomial = []
+_ONE: Polynomial = [((), ())]
+
+
+def _whole(value: int) -> Polynomial:
+    return [((value,), ()), ((), (value,))]
+
+
+def _times(x: Polynomial, y: Polynomial) -> Polynomial:
+    return [(hidden + more_hidden, known + more_known) for hidden, known in x for more_hidden, more_known in y]
+
+
+def _table(layer: dict[int, Polynomial], bits: int) -> list[Factors]:
+    """A mask alone is left out, since each helper drew a share of it."""
+    products = {hidden for polynomial in layer.values() for hidden, _ in polynomial}
+    return sorted(hidden for hidden in products if len(hidden) > 1 or (hidden and hidden[0] < bits))

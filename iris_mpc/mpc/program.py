@@ -1,0 +1,125 @@
+"""One party's part in a protocol of several rounds, written on wires and then cut into a circuit for each round."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from iris_mpc.compute.backend import Array
+from iris_mpc.compute.circuit import ONE, ZERO, Circuit, Wire, cone, wires
+from iris_mpc.mpc.session import Session, Streams
+
+NEXT, PREV = 0, 1  # a side: a peer, or the stream that this party has in common with it
+
+
+class _Pad(NamedTuple):
+    draw: Hashable
+    side: int
+    planes: list[Wire]
+
+
+@dataclass
+class _Step:
+    """A circuit, and the round after it. Arrays are known by their numbers."""
+
+    circuit: Circuit | None = None
+    reads: list[int] = field(default_factory=list)
+    pads: list[_Pad] = field(default_factory=list)
+    writes: list[int] = field(default_factory=list)
+    send: Mapping[int, int] = field(default_factory=dict)  # by side
+    receive: Mapping[int, int] = field(default_factory=dict)
+    spent: set[int] = field(default_factory=set)  # arrays that no later step needs
+
+
+class Program:
+    """Written once, up to `finish`, and then run any number of times, on planes of any length.
+
+    A gate runs in the first step that needs it or has its operands at hand. Its result goes to memory only if a later
+    step needs it.
+    """
+
+    def __init__(self, planes: int) -> None:
+        self.input = wires(planes)
+        self._arrays = [self.input]
+        self._pads: list[_Pad] = []
+        self._steps = [_Step()]
+        self._results: Sequence[int] = ()
+
+    def pad(self, draw: Hashable, side: int, planes: int) -> list[Wire]:
+        """Random planes, from one of the streams that `run` is given."""
+        self._pads.append(_Pad(draw, side, wires(planes)))
+        return self._pads[-1].planes
+
+    def save(self, planes: Sequence[Wire]) -> int:
+        """Makes an array before the next round, and returns its number."""
+        self._steps[-1].writes.append(self._add(list(planes)))
+        return self._steps[-1].writes[-1]
+
+    def exchange(self, send: Mapping[int, int], receive: Mapping[int, int]) -> dict[int, list[Wire]]:
+        """One round: sends saved arrays and receives so many planes, by side."""
+        step = self._steps[-1]
+        step.send, step.receive = send, {side: self._add(wires(planes)) for side, planes in receive.items()}
+        self._steps.append(_Step())
+        return {side: self._arrays[array] for side, array in step.receive.items()}
+
+    def finish(self, *results: int) -> None:
+        self._results = results
+        self._compile()
+        later = set(results)
+        for step in reversed(self._steps):
+            step.spent = {*step.reads, *step.writes, *step.send.values()} - later
+            later |= step.spent
+
+    @property
+    def circuits(self) -> list[Circuit]:
+        return [step.circuit for step in self._steps if step.circuit]
+
+    def run(self, session: Session, planes: Array, draws: Mapping[Hashable, Streams]) -> list[Array]:
+        """From the input, uint32 [planes, n], to the arrays that were given to `finish`."""
+        arrays, peers = {0: planes}, session.link.peers
+        for step in self._steps:
+            if step.circuit:
+                given, streams = [arrays[i] for i in step.reads], [draws[pad.draw][pad.side] for pad in step.pads]
+                arrays.update(zip(step.writes, session.backend.evaluate(step.circuit, given, streams), strict=True))
+            if step is not self._steps[-1]:
+                shapes = {peers[side]: (len(self._arrays[i]), planes.shape[1]) for side, i in step.receive.items()}
+                received = session.exchange(
+                    {peers[side]: arrays[i] for side, i in step.send.items()},
+                    {peer: np.broadcast_to(np.uint32(0), shape) for peer, shape in shapes.items()},
+                )
+                arrays.update((i, received[peers[side]]) for side, i in step.receive.items())
+            for i in step.spent:
+                del arrays[i]
+        return [arrays[i] for i in self._results]
+
+    def _add(self, planes: list[Wire]) -> int:
+        self._arrays.append(planes)
+        return len(self._arrays) - 1
+
+    def _compile(self) -> None:
+        home = dict.fromkeys(self.input, 0)  # by wire: the array that has it, or that is to keep it if need be
+        gates = [wire for wire in cone(chain.from_iterable(self._arrays), ()) if wire.operands]
+        keeps = [self._add([]) for _ in self._steps]
+        for step, keep in zip(self._steps, keeps, strict=True):
+            needed = list(cone(chain.from_iterable(self._arrays[i] for i in step.writes), home))
+            for wire in needed:
+                if wire in home and wire not in self._arrays[home[wire]]:
+                    self._arrays[home[wire]].append(wire)
+            step.reads = sorted({home[wire] for wire in needed if wire in home} or {0})
+            at_hand = {ZERO, ONE, *needed}
+            for gate in gates:
+                if at_hand.issuperset(gate.operands):
+                    at_hand.add(gate)
+            fresh = at_hand - home.keys() - {ZERO, ONE}
+            step.pads = [pad for pad in self._pads if not fresh.isdisjoint(pad.planes)]
+            home |= dict.fromkeys(chain(fresh, *(pad.planes for pad in step.pads)), keep)
+            for i in (*step.writes, *step.receive.values()):
+                home |= dict.fromkeys(self._arrays[i], i)
+        for step, keep in zip(self._steps, keeps, strict=True):
+            if self._arrays[keep]:
+                step.writes.append(keep)
+            if step.writes:
+                reads, writes = ([self._arrays[i] for i in numbers] for numbers in (step.reads, step.writes))
+                step.circuit = Circuit(reads, [pad.planes for pad in step.pads], writes)

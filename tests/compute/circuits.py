@@ -1,0 +1,36 @@
+"""Circuits for the backends' tests: those that the protocol runs, and one with every awkward feature."""
+
+import numpy as np
+
+from iris_mpc.compute.backend import SCREEN_BITS, Stream
+from iris_mpc.compute.circuit import ONE, ZERO, Circuit, wires
+from iris_mpc.mpc import gates, sign
+from iris_mpc.mpc.carries import bush, chain
+
+
+def _awkward():
+    """Outputs that are constants, inputs, pads, repeats, and operands of later gates; planes that nothing reads."""
+    a, b, c, p, q, r, *unread = wires(8)
+    first = a & b ^ q
+    second = (first ^ ONE) & r ^ c
+    return Circuit(
+        [[a, b, unread[0]], [c]], [[p, unread[1], q], [r]], [[first, ZERO, ONE, a, p], [second, first, second]]
+    )
+
+
+AWKWARD = _awkward()
+USED = [gates.AND, gates.RESHARE] + [
+    circuit
+    for tree, bits in ((chain, 2), (chain, SCREEN_BITS), (bush, 32))
+    for role in range(3)
+    for circuit in sign.program(tree, bits, role).circuits
+]
+
+
+def operands(circuit, words):
+    """Seeded, read-only arrays, and streams."""
+    rng = np.random.default_rng(words)
+    arrays = [rng.integers(0, 2**32, (planes, words), np.uint32) for planes in circuit.arrays]
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays, [Stream(rng.bytes(32), rng.bytes(12)) for _ in circuit.streams]

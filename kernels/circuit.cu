@@ -13,7 +13,7 @@ constexpr int THREADS = 128, BLOCKS = SPAN / 16;  // of ChaCha20, in one plane
 
 struct Streams { Stream of[STREAMS + 1]; };  // and a spare, since an array cannot be empty
 
-#define AT(array, plane) array[plane * words + word]
+#define AT(array, plane) array[plane * (u32)words + word]  // 64 bits would load the pipes that ChaCha20 needs
 #define PAD(before, planes, plane) ((const u32*)shared)[before * SPAN + (i / STRIP * planes + plane) * STRIP + i % STRIP]
 #define FIND(index, before, planes) \
   if (task >= before * BLOCKS) stream = index, counter = blockIdx.x * (planes * BLOCKS) + task - before * BLOCKS;
@@ -26,10 +26,9 @@ KERNEL __launch_bounds__(THREADS) circuit(i64 words, Streams streams, ARRAYS) {
     store_aligned(shared + 4 * task, chacha(streams.of[stream], counter));
   }
   __syncthreads();
-  const i64 first = (i64)blockIdx.x * SPAN;
-  const u32 count = min(words - first, (i64)SPAN);
+  const u32 first = blockIdx.x * SPAN, count = min((u32)words - first, (u32)SPAN);
   for (u32 i = threadIdx.x; i < count; i += THREADS) {
-    const i64 word = first + i;
+    const u32 word = first + i;
     GATES
   }
 }

@@ -73,4 +73,6 @@ class Circuit:
                 f"the circuit takes arrays of {self.arrays} equal planes and {len(self.streams)} streams, "
                 f"not {list(shapes)} and {streams}"
             )
+        if words * max(*self.arrays, *self.streams, *map(len, self.outputs)) >> 32:
+            raise ValueError(f"planes of {words} words are too long for a circuit")
         return words

@@ -1,7 +1,5 @@
 """ChaCha20 and Poly1305 from OpenSSL, straight into arrays."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher
@@ -10,23 +8,26 @@ from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
 from numpy.typing import NDArray
 
 from iris_mpc.compute.backend import TAG_BYTES, Array, Stream
+from iris_mpc.compute.cpu.memory import aligned
 
 _ZEROS = memoryview(bytes(1 << 20))
 
 
-def pieces(stream: Stream, size: int, buffer: NDArray[np.uint8]) -> Iterator[NDArray[np.uint8]]:
-    """So many bytes of the keystream, a bufferful at a time. Each piece overwrites the one before."""
-    cipher = Cipher(ChaCha20(stream.key, bytes(4) + stream.nonce), None).encryptor()
-    for start in range(0, size, max(1, len(buffer))):
-        piece = buffer[: size - start]
-        for at in range(0, len(piece), len(_ZEROS)):
-            cipher.update_into(_ZEROS[: len(piece) - at], piece.data[at:])
-        yield piece
+class Reader:
+    """A keystream in pieces of at most `size` bytes. Each overwrites the one before, so it can stay in the cache."""
+
+    def __init__(self, stream: Stream, size: int) -> None:
+        self.buffer = aligned((-(-size // 4),), np.empty).view(np.uint8)
+        self._cipher = Cipher(ChaCha20(stream.key, bytes(4) + stream.nonce), None).encryptor()
+
+    def read(self, size: int) -> NDArray[np.uint8]:
+        for start in range(0, size, len(_ZEROS)):
+            self._cipher.update_into(_ZEROS[: size - start], self.buffer.data[start:])
+        return self.buffer[:size]
 
 
 def keystream(stream: Stream, size: int) -> NDArray[np.uint8]:
-    out = np.empty(size, np.uint8)
-    return next(pieces(stream, size, out), out)
+    return Reader(stream, size).read(size)
 
 
 def seal(stream: Stream, data: Array) -> NDArray[np.uint8]:

@@ -1,4 +1,4 @@
-"""Backend.evaluate on a CPU: one kernel takes a strip through all the gates, so their results stay in the cache."""
+"""Backend.evaluate on a CPU: one kernel takes a few strips through all the gates, so their results stay in the cache."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -18,6 +18,7 @@ from iris_mpc.compute.cpu.jit import INT, kernel, reads
 from iris_mpc.compute.cpu.memory import aligned
 
 _STRIP_BYTES = 4 * STRIP
+_RUN = 8  # strips that a gate takes at a time: enough for the processor to fetch ahead
 _PIECE_STRIPS = 8192  # of all streams together, made at a time
 
 
@@ -29,21 +30,23 @@ def evaluate(circuit: Circuit, arrays: Sequence[Array], streams: Sequence[Stream
     outputs = [aligned((len(output), words), np.empty).view(np.uint32) for output in circuit.outputs]
     planes, strips = [*map(np.ascontiguousarray, arrays), *outputs], -(-words // STRIP)
     piece = max(1, min(strips, _PIECE_STRIPS // max(1, sum(circuit.streams))))
-    pads = [aligned((piece * size * STRIP,), np.empty).view(np.uint8) for size in circuit.streams]
-    scratch = aligned((2 + len(circuit.gates), STRIP), np.empty)
+    widths = [size * _STRIP_BYTES for size in circuit.streams]
+    pads = [(chacha.Reader(stream, piece * width), width) for stream, width in zip(streams, widths, strict=True)]
+    scratch = aligned((2 + len(circuit.gates), _RUN * STRIP), np.empty)
     scratch[:2] = [[0], [-1]]
-    # Each buffer's address, and the bytes from there to its next plane, its next strip and its next piece.
-    address, to_plane, to_strip, to_piece = np.array(
+    # Each buffer's address, and the bytes from there to its next plane, strip, run and piece.
+    address, to_plane, to_strip, to_run, to_piece = np.array(
         [
-            (scratch.ctypes.data, _STRIP_BYTES, 0, 0),
-            *((array.ctypes.data, 4 * words, _STRIP_BYTES, piece * _STRIP_BYTES) for array in planes),
-            *((pad.ctypes.data, _STRIP_BYTES, len(pad) // piece, 0) for pad in pads),
+            (scratch.ctypes.data, _RUN * _STRIP_BYTES, _STRIP_BYTES, 0, 0),
+            *((x.ctypes.data, 4 * words, _STRIP_BYTES, _RUN * _STRIP_BYTES, piece * _STRIP_BYTES) for x in planes),
+            *((reader.buffer.ctypes.data, _STRIP_BYTES, width, _RUN * width, 0) for reader, width in pads),
         ]
     ).T.take(buffer, 1)
     address += plane * to_plane
-    fills = [chacha.pieces(stream, len(pad) // piece * strips, pad) for stream, pad in zip(streams, pads, strict=True)]
-    for start, *_ in zip(range(0, words, piece * STRIP), *fills, strict=True):
-        _run(address, to_strip, min(words - start, piece * STRIP))
+    for done in range(0, strips, piece):
+        for reader, width in pads:
+            reader.read(min(piece, strips - done) * width)
+        _run(address, to_strip, to_run, min(words - done * STRIP, piece * STRIP))
         address += to_piece
     return outputs
 
@@ -86,15 +89,15 @@ def _gate_over(words: int) -> Any:
 _strip_gate, _word_gate = _gate_over(STRIP), _gate_over(1)
 
 
-@kernel(reads("int64", 2), reads("int64", 2), INT)
-def _run(address: Array, to_strip: Array, words: int) -> None:
-    for strip in range(-(-words // STRIP)):
-        left = words - strip * STRIP
+@kernel(*[reads("int64", 2)] * 3, INT)
+def _run(address: Array, to_strip: Array, to_run: Array, words: int) -> None:
+    for run in range(-(-words // (_RUN * STRIP))):
+        strips, rest = divmod(min(words - run * _RUN * STRIP, _RUN * STRIP), STRIP)
         for gate in range(len(address)):
-            x, y = address[gate, 0] + strip * to_strip[gate, 0], address[gate, 1] + strip * to_strip[gate, 1]
-            z, out = address[gate, 2] + strip * to_strip[gate, 2], address[gate, 3] + strip * to_strip[gate, 3]
-            if left >= STRIP:
+            at, jump, step = address[gate], to_run[gate], to_strip[gate]
+            x, y, z, out = at[0] + run * jump[0], at[1] + run * jump[1], at[2] + run * jump[2], at[3] + run * jump[3]
+            for _ in range(strips):
                 _strip_gate(x, y, z, out)
-            else:
-                for i in range(0, 4 * left, 4):
-                    _word_gate(x + i, y + i, z + i, out + i)
+                x, y, z, out = x + step[0], y + step[1], z + step[2], out + step[3]
+            for i in range(0, 4 * rest, 4):
+                _word_gate(x + i, y + i, z + i, out + i)

@@ -19,10 +19,10 @@ _inlined: Callable[[Callable[..., Array]], Callable[..., Array]] = numba.njit(in
 
 
 def draw(stream: Stream, count: int, modulus: int) -> Array:
-    out = rest = np.empty(count, np.uint16)
-    for piece in chacha.pieces(stream, 8 * count, np.empty(8 * min(count, _DRAWN_AT_ONCE), np.uint8)):
-        _draw(piece.view(np.uint64), modulus, rest)
-        rest = rest[len(piece) // 8 :]
+    out, reader = np.empty(count, np.uint16), chacha.Reader(stream, 8 * min(count, _DRAWN_AT_ONCE))
+    for start in range(0, count, _DRAWN_AT_ONCE):
+        piece = out[start : start + _DRAWN_AT_ONCE]
+        _draw(reader.read(8 * len(piece)).view(np.uint64), modulus, piece)
     return out
 
 

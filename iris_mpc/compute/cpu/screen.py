@@ -1,5 +1,7 @@
 """Backend.scores on a CPU: one pass over each tile, with everything between its steps held in the cache."""
 
+import itertools
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -12,14 +14,13 @@ from iris_mpc.compute.cpu import chacha
 from iris_mpc.compute.cpu.jit import INT, kernel, reads, writes
 from iris_mpc.compute.cpu.memory import aligned
 from iris_mpc.compute.cpu.product import GROUP, fill_row, row_words
-from iris_mpc.compute.cpu.steps import FOLDED_TERMS, FOLDED_WORDS, fold, score
+from iris_mpc.compute.cpu.steps import FOLDED_TERMS, FOLDED_WORDS, PADDED_SHIFTS, fold, score
 from iris_mpc.compute.cpu.table import TERMS, CpuTable
 from iris_mpc.iris.settings import SHIFTS
 
 _SHIFTS = len(SHIFTS)
-_PADDED_SHIFTS = 32
 _BATCH = 32  # queries whose products with one tile stay in the second-level cache
-_STRIP = 128  # words of each plane that are transposed together
+_PIECE_UNITS = 256  # queries times tiles
 
 
 class Probes(NamedTuple):
@@ -40,16 +41,26 @@ def scores(
     eyes, _, width, batch, _ = probes.rows.shape
     if (eyes, width) != (table.eyes, table.width):
         raise ValueError("the probes and the table differ in eyes or width")
-    shape = (eyes, probes.queries, tiles, _PADDED_SHIFTS)
-    size = eyes * probes.queries * tiles
-    up, down = (chacha.keystream(stream, size * _PADDED_SHIFTS * TILE).reshape(*shape, TILE) for stream in dither)
-    folded = aligned((batch, FOLDED_WORDS), np.empty)
-    bits = np.empty((*shape, SCREEN_BITS), np.uint32)
-    for done, run in table.runs(first, tiles):
-        _screen(PRIME[width], probes.rows, run, _inverse(width), up, down, offset, folded, done, bits)
-    planes = np.empty((SCREEN_BITS, _SHIFTS, size), np.uint32)
-    _transpose(bits.reshape(size, _PADDED_SHIFTS, SCREEN_BITS), planes)
-    return planes.reshape(SCREEN_BITS, _SHIFTS, *shape[:3])
+    runs, folded = list(table.runs(first, tiles)), aligned((batch, FOLDED_WORDS), np.empty)
+    planes = np.empty((SCREEN_BITS, _SHIFTS, eyes, probes.queries, tiles), np.uint32)
+    # A piece is some queries' scores for one eye. Its dither and its bits stay in the cache.
+    each = batch * max(1, _PIECE_UNITS // (batch * tiles or 1))
+    bits = aligned((SCREEN_BITS, PADDED_SHIFTS, _odd_lines(each * tiles)), np.empty).view(np.uint32)
+    readers = [chacha.Reader(stream, each * tiles * PADDED_SHIFTS * TILE) for stream in dither]
+    for eye, start in itertools.product(range(eyes), range(0, probes.queries, each)):
+        out = planes[:, :, eye, start : start + each]
+        shape = (out.shape[2], tiles, PADDED_SHIFTS, TILE)
+        up, down = (reader.read(math.prod(shape)).reshape(shape) for reader in readers)
+        for done, run in runs:
+            rows = probes.rows[eye, start // batch :]
+            _screen(PRIME[width], rows, run, eye, _inverse(width), up, down, offset, folded, done, bits)
+        out[...] = bits[:, :_SHIFTS, : shape[0] * tiles].reshape(out.shape)
+    return planes
+
+
+def _odd_lines(words: int) -> int:
+    """A length for rows that keeps them out of each other's cache sets."""
+    return 16 * (-(-words // 16) | 1)
 
 
 def _matrix(prime: int, residues: Array, room: int) -> NDArray[np.int16]:
@@ -64,7 +75,7 @@ def _matrix(prime: int, residues: Array, room: int) -> NDArray[np.int16]:
 @cache
 def _inverse(width: int) -> NDArray[np.int16]:
     """Rows [2, 16] for the first half of the frequencies: the odd shifts from -15, then the even ones from -14."""
-    residues = np.zeros((_PADDED_SHIFTS, width // 2), np.uint16)
+    residues = np.zeros((PADDED_SHIFTS, width // 2), np.uint16)
     residues[:_SHIFTS] = field.inverse(width)[: width // 2].T
     return _matrix(PRIME[width], residues.reshape(-1, 1, 2, width // 2), FOLDED_TERMS)[0, 0]  # type: ignore[no-any-return]
 
@@ -79,14 +90,14 @@ def _fill(prime: int, residues: Array, room: int, rows: Array) -> None:
 
 
 @kernel(
-    INT,
-    *(reads("int16", 5), reads("int32", 5), reads("int16", 3), reads("uint8", 5), reads("uint8", 5)),
-    *(INT, writes("int32", 2), INT, writes("uint32", 5)),
+    *(INT, reads("int16", 4), reads("int32", 5), INT, reads("int16", 3), reads("uint8", 4), reads("uint8", 4)),
+    *(INT, writes("int32", 2), INT, writes("uint32", 3)),
 )
 def _screen(
     prime: int,
     probes: Array,
     tiles: Array,
+    eye: int,
     inverse: Array,
     up: Array,
     down: Array,
@@ -95,32 +106,25 @@ def _screen(
     done: int,
     bits: Array,
 ) -> None:
-    """Fills bits [eyes, queries, `done` + tile, shifts, SCREEN_BITS]. `folded` is room for one batch."""
-    count, batch, half = bits.shape[1], probes.shape[3], probes.shape[2] // 2
-    for eye in range(len(probes)):
+    """Fills bits [SCREEN_BITS, shifts, unit], where a unit is a query and a tile of the dither, from tile `done` on.
+
+    `folded` is room for one batch.
+    """
+    count, batch, half, stride = len(up), probes.shape[2], probes.shape[1] // 2, bits.shape[2]
+    for start in range(0, count, batch):
+        rows, queries = probes[start // batch], min(batch, count - start)
         for tile in range(len(tiles)):
-            for start in range(0, count, batch):
-                rows, entries, queries = probes[eye, start // batch], tiles[tile, eye], min(batch, count - start)
-                for f in range(half):
-                    own, twin = entries[f].ctypes.data, entries[f + half].ctypes.data
-                    for q in range(0, queries, GROUP):
-                        out = folded[q, f // 2 * TILE :].ctypes.data
-                        fold(prime, rows[f, q].ctypes.data, own, rows[f + half, q].ctypes.data, twin, out)
-                for q in range(queries):
-                    for parity in range(2):
-                        terms = folded[q, parity * FOLDED_TERMS * TILE :].ctypes.data
-                        for row in range(0, _PADDED_SHIFTS // 2, GROUP):
-                            at = (eye, start + q, done + tile, 2 * row + parity)
-                            plus, minus, out = up[at].ctypes.data, down[at].ctypes.data, bits[at].ctypes.data
-                            score(prime, inverse[parity, row].ctypes.data, terms, half // 2, plus, minus, offset, out)
-
-
-@kernel(reads("uint32", 3), writes("uint32", 3))
-def _transpose(bits: Array, planes: Array) -> None:
-    for start in range(0, len(bits), _STRIP):
-        part = bits[start : start + _STRIP]
-        for shift in range(_SHIFTS):
-            for bit in range(SCREEN_BITS):
-                line = planes[bit, shift, start:]
-                for i in range(len(part)):
-                    line[i] = part[i, shift, bit]
+            entries = tiles[tile, eye]
+            for f in range(half):
+                own, twin = entries[f].ctypes.data, entries[f + half].ctypes.data
+                for q in range(0, queries, GROUP):
+                    out = folded[q, f // 2 * TILE :].ctypes.data
+                    fold(prime, rows[f, q].ctypes.data, own, rows[f + half, q].ctypes.data, twin, out)
+            for q in range(queries):
+                unit = (start + q) * up.shape[1] + done + tile
+                for parity in range(2):
+                    terms = folded[q, parity * FOLDED_TERMS * TILE :].ctypes.data
+                    for row in range(0, PADDED_SHIFTS // 2, GROUP):
+                        at, weights = (start + q, done + tile, 2 * row + parity), inverse[parity, row].ctypes.data
+                        plus, minus, out = up[at].ctypes.data, down[at].ctypes.data, bits[0, at[2], unit:].ctypes.data
+                        score(prime, weights, terms, half // 2, plus, minus, offset, out, stride)

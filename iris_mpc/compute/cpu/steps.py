@@ -17,6 +17,7 @@ from iris_mpc.compute.cpu.product import SPAN, product
 from iris_mpc.compute.cpu.table import TERMS
 from iris_mpc.compute.cpu.vectors import I8, I16, I32, I64, LANES, WORDS, Value, Vectors, inline
 
+PADDED_SHIFTS = 32
 FOLDED_TERMS = max(PRIME) // 4  # room for the words of the sums, or of the differences
 FOLDED_WORDS = (2 * FOLDED_TERMS + 1) * TILE  # for both; the spare term keeps queries out of each other's cache sets
 _SLOTS = SPAN * LANES
@@ -33,12 +34,15 @@ def fold(_: Any, prime: Any, probes: Any, tile: Any, twin_probes: Any, twin_tile
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def score(_: Any, prime: Any, inverse: Any, tile: Any, terms: Any, up: Any, down: Any, offset: Any, out: Any) -> Any:
+def score(
+    _: Any, prime: Any, inverse: Any, tile: Any, terms: Any, up: Any, down: Any, offset: Any, out: Any, stride: Any
+) -> Any:
     """Multiplies GROUP rows of the inverse by a folded tile, then dithers and rounds as Backend.scores says.
 
-    The rows are every second shift of the bytes [shifts, TILE] `up` and `down`, and of uint32 [shifts, bits] `out`.
+    The rows are every second shift of the bytes [shifts, TILE] `up` and `down`, and of `out`, which is one
+    column of uint32 [bits, PADDED_SHIFTS, stride].
     """
-    return inline(_score, 8)
+    return inline(_score, 9)
 
 
 @contextmanager
@@ -61,7 +65,15 @@ def _fold(v: Vectors, probes: Value, tile: Value, twin_probes: Value, twin_tile:
 
 
 def _score(
-    v: Vectors, inverse: Value, tile: Value, terms: Value, up: Value, down: Value, offset: Value, out: Value
+    v: Vectors,
+    inverse: Value,
+    tile: Value,
+    terms: Value,
+    up: Value,
+    down: Value,
+    offset: Value,
+    out: Value,
+    stride: Value,
 ) -> None:
     b, halves = v.b, ir.VectorType(I16, _SLOTS)
     bias = v.splat(b.add(b.shl(b.trunc(offset, I32), I32(8)), I32(128)))
@@ -75,7 +87,8 @@ def _score(
             y = b.trunc(v.shuffle(rounded[0], rounded[-1], range(_SLOTS)), halves)
             for bit in range(SCREEN_BITS):
                 ones = b.icmp_unsigned("!=", b.and_(y, halves(1 << bit)), halves(0))
-                _store_bits(v, v.past(v.past(out, b.lshr(slot, I64(3)), 1), 2 * row * SCREEN_BITS + bit), ones)
+                line = v.past(out, stride, 4 * (bit * PADDED_SHIFTS + 2 * row))
+                _store_bits(v, v.past(line, b.lshr(slot, I64(3)), 1), ones)
 
 
 def _fine(v: Vectors, total: Value) -> Value:

@@ -21,8 +21,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from iris_mpc.compute.backend import TAG_BYTES
 from iris_mpc.net.keys import derive
 
-MAX_BODY_BYTES = 1 << 18
-FRAMES_A_KEY = 1 << 16  # at most 16 GiB under one key, far inside GCM's limits
+MAX_BODY_BYTES = 1 << 20
+FRAMES_A_KEY = 1 << 14  # at most 16 GiB under one key, far inside GCM's limits
 _HEADER = struct.Struct("!BBIQ")  # kind, lane, size of the body, value
 _HEADER_BYTES = _HEADER.size + TAG_BYTES
 _NO_BODY = memoryview(b"")

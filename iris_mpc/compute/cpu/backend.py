@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from iris_mpc.compute.backend import Array, Backend, Stream, Table
 from iris_mpc.compute.cpu import chacha, circuit, residue, screen
 from iris_mpc.compute.cpu.check import require_exact
+from iris_mpc.compute.cpu.memory import keep_freed_memory
 from iris_mpc.compute.cpu.table import CpuTable
 from iris_mpc.compute.host_memory import available_bytes
 
@@ -27,6 +28,7 @@ class CpuBackend(Backend):
 
     def __init__(self) -> None:
         require_exact()
+        keep_freed_memory()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.lanes = min(-(-2 * cores // _TURNS) * _TURNS, _MAX_LANES)  # half of them may be waiting for the link
         self._cores = threading.Semaphore(cores)

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
-import numpy as np
-
 from iris_mpc.compute.backend import Array
 from iris_mpc.compute.circuit import ONE, ZERO, Circuit, Wire, cone, wires
-from iris_mpc.mpc.session import Session, Streams
+from iris_mpc.mpc.session import Session, Streams, Words
 
 NEXT, PREV = 0, 1  # a side: a peer, or the stream that this party has in common with it
 
@@ -84,10 +82,9 @@ class Program:
                 given, streams = [arrays[i] for i in step.reads], [draws[pad.draw][pad.side] for pad in step.pads]
                 arrays.update(zip(step.writes, session.backend.evaluate(step.circuit, given, streams), strict=True))
             if step is not self._steps[-1]:
-                shapes = {peers[side]: (len(self._arrays[i]), planes.shape[1]) for side, i in step.receive.items()}
                 received = session.exchange(
                     {peers[side]: arrays[i] for side, i in step.send.items()},
-                    {peer: np.broadcast_to(np.uint32(0), shape) for peer, shape in shapes.items()},
+                    {peers[side]: Words((len(self._arrays[i]), planes.shape[1])) for side, i in step.receive.items()},
                 )
                 arrays.update((i, received[peers[side]]) for side, i in step.receive.items())
             for i in step.spent:

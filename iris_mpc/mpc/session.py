@@ -27,6 +27,17 @@ class Streams(NamedTuple):
     prev: Stream
 
 
+class Words(NamedTuple):
+    """Stands for a uint32 array where only its form matters."""
+
+    shape: tuple[int, int]
+    dtype: type[np.uint32] = np.uint32
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * self.shape[0] * self.shape[1]
+
+
 class Session:
     """All three parties make the same calls in the same order, and so count alike. One thread uses it at a time."""
 

@@ -25,20 +25,20 @@ _PIECE_UNITS = 256  # queries times tiles
 
 class Probes(NamedTuple):
     queries: int
-    rows: NDArray[np.int16]  # [eyes, batches, width, queries of a batch, a row of the matrix]
+    rows: list[NDArray[np.int16]]  # by eye: [batches, width, queries of a batch, a row of the matrix]
 
 
 def prepare(probes: Array) -> Probes:
-    queries, _, width, rows = probes.shape
+    queries, eyes, width, rows = probes.shape
     if rows != ROWS:
         raise ValueError(f"a spectrum has {ROWS} rows, not {rows}")
-    return Probes(queries, _matrix(PRIME[width], probes, TERMS))
+    return Probes(queries, [_matrix(PRIME[width], probes, eye, TERMS) for eye in range(eyes)])
 
 
 def scores(
     probes: Probes, table: CpuTable, first: int, tiles: int, dither: tuple[Stream, Stream], offset: int
 ) -> Array:
-    eyes, _, width, batch, _ = probes.rows.shape
+    eyes, (_, width, batch, _) = len(probes.rows), probes.rows[0].shape
     if (eyes, width) != (table.eyes, table.width):
         raise ValueError("the probes and the table differ in eyes or width")
     runs, folded = list(table.runs(first, tiles)), aligned((batch, FOLDED_WORDS), np.empty)
@@ -52,7 +52,7 @@ def scores(
         shape = (out.shape[2], tiles, PADDED_SHIFTS, TILE)
         up, down = (reader.read(math.prod(shape)).reshape(shape) for reader in readers)
         for done, run in runs:
-            rows = probes.rows[eye, start // batch :]
+            rows = probes.rows[eye][start // batch :]
             _screen(PRIME[width], rows, run, eye, _inverse(width), up, down, offset, folded, done, bits)
         out[...] = bits[:, :_SHIFTS, : shape[0] * tiles].reshape(out.shape)
     return planes
@@ -63,12 +63,12 @@ def _odd_lines(words: int) -> int:
     return 16 * (-(-words // 16) | 1)
 
 
-def _matrix(prime: int, residues: Array, room: int) -> NDArray[np.int16]:
-    """Residues [n, a, b, length] as rows [a, batches, b, n of a batch]. Spare rows are zero."""
-    count, outer, inner, _ = residues.shape
+def _matrix(prime: int, residues: Array, eye: int, room: int) -> NDArray[np.int16]:
+    """One eye of residues [n, eyes, a, length] as rows [batches, a, n of a batch]. Spare rows are zero."""
+    count, _, inner, _ = residues.shape
     batch = min(_BATCH, (count - 1) // GROUP * GROUP + GROUP) or GROUP
-    rows = np.zeros((outer, -(-count // batch), inner, batch, 2 * row_words(room)), np.int16)
-    _fill(prime, np.ascontiguousarray(residues), room, rows)
+    rows = np.zeros((-(-count // batch), inner, batch, 2 * row_words(room)), np.int16)
+    _fill(prime, np.ascontiguousarray(residues), eye, room, rows)
     return rows
 
 
@@ -77,16 +77,15 @@ def _inverse(width: int) -> NDArray[np.int16]:
     """Rows [2, 16] for the first half of the frequencies: the odd shifts from -15, then the even ones from -14."""
     residues = np.zeros((PADDED_SHIFTS, width // 2), np.uint16)
     residues[:_SHIFTS] = field.inverse(width)[: width // 2].T
-    return _matrix(PRIME[width], residues.reshape(-1, 1, 2, width // 2), FOLDED_TERMS)[0, 0]  # type: ignore[no-any-return]
+    return _matrix(PRIME[width], residues.reshape(-1, 1, 2, width // 2), 0, FOLDED_TERMS)[0]  # type: ignore[no-any-return]
 
 
-@kernel(INT, reads("uint16", 4), INT, writes("int16", 5))
-def _fill(prime: int, residues: Array, room: int, rows: Array) -> None:
-    batch = rows.shape[3]
+@kernel(INT, reads("uint16", 4), INT, INT, writes("int16", 4))
+def _fill(prime: int, residues: Array, eye: int, room: int, rows: Array) -> None:
+    batch = rows.shape[2]
     for n in range(len(residues)):
-        for a in range(residues.shape[1]):
-            for b in range(residues.shape[2]):
-                fill_row(prime, residues[n, a, b], room, rows[a, n // batch, b, n % batch])
+        for a in range(residues.shape[2]):
+            fill_row(prime, residues[n, eye, a], room, rows[n // batch, a, n % batch])
 
 
 @kernel(

@@ -12,8 +12,9 @@ from benches.results import DEFAULT_PATH, Results, Table, describe_machine, mark
 
 # In an order in which each can often use the cluster of the one before.
 NAMES = [
-    *("screen", "cores", "conversion", "one_device", "streaming", "latency", "throughput", "maintenance"),
-    *("checkpoints", "growth", "bulk", "input_size", "candidates", "link", "shards", "plan", "migration"),
+    *("screen", "steps", "cores", "one_request", "conversion", "one_device", "streaming", "latency", "throughput"),
+    *("maintenance", "checkpoints", "growth", "bulk", "input_size", "candidates", "link", "shards", "plan"),
+    "migration",
 ]
 
 

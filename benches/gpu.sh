@@ -48,7 +48,8 @@ if [[ $part == tests ]]; then
     step synccheck 40 "${sanitize[@]}" synccheck "${tests[@]}" $kernels -k "equal_the_cpus or largest_limbs"
 else
     benchmark screen 90
-    step one-request 40 "$python" -m iris_mpc bench --device cuda --json --requests 1 --seconds 3
+    benchmark steps 40
+    benchmark one_request 60
     benchmark conversion 40
     benchmark streaming 180
     benchmark one_device 360

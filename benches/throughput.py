@@ -11,14 +11,19 @@ CASES = [(200, 2, 256), (200, 2, 64), (200, 1, 256), (256, 2, 256)]  # width, ey
 
 
 def measure(run: Run) -> Iterator[Row]:
+    """Of three runs, each with its own timing of the direct products, the one with the median ratio."""
     for width, eyes, batch_size in run.pick(CASES, [(200, 2, 4)]):
-        cluster = run.cluster(run.pick(12_000, 40), width, eyes, batch_size)
-        expect("unique", cluster.client.check_many(strangers(batch_size // 4, width)))  # warms up
-        people = strangers(run.pick(256, 8), width)
-        with cluster.meter() as usage:
-            expect("enrolled", cluster.client.enroll_many(people))
-        direct = direct_rate("cpu", width, 2 * batch_size, run.pick(3, 0))
-        rate = usage.comparisons / usage.cpu_s
+        cluster, requests = run.cluster(run.pick(12_000, 40), width, eyes, batch_size), run.pick(256, 8)
+        expect("unique", cluster.client.check_many(strangers(batch_size, width)))  # warms up
+        runs = []
+        for _ in range(run.pick(3, 1)):
+            people = strangers(requests, width)
+            with cluster.meter() as usage:
+                expect("enrolled", cluster.client.enroll_many(people))
+            runs.append(
+                (usage.comparisons / usage.cpu_s, direct_rate("cpu", width, 2 * batch_size, run.pick(3, 0)), usage)
+            )
+        rate, direct, usage = sorted(runs, key=lambda figures: figures[0] / figures[1])[len(runs) // 2]
         yield {
             "width": str(width),
             "eyes": str(eyes),
@@ -28,7 +33,7 @@ def measure(run: Run) -> Iterator[Row]:
             "x direct, a comparison": Target(rate / direct, least=7),
             "M pairs a CPU-second": rate / eyes / len(SHIFTS) / 1e6,
             "x direct, a pair": rate / eyes / direct,
-            "CPU ms a request": 1000 * usage.cpu_s / len(people),
-            "requests/s": len(people) / usage.wall_s,
+            "CPU ms a request": 1000 * usage.cpu_s / requests,
+            "requests/s": requests / usage.wall_s,
             "cores busy, %": 100 * 3 * usage.cpu_s / usage.wall_s / cores(),
         }

@@ -9,9 +9,9 @@ from iris_mpc.bench.timing import median_seconds
 _BYTES = 1 << 30
 
 
-def copy_bandwidth(device: str, budget_s: float) -> float:
-    """Bytes a second of a copy within the GPU, counting those read and those written."""
-    return 2 * _copy_rate(torch.zeros(_BYTES, dtype=torch.uint8, device=device), device, budget_s)
+def copy_bandwidth(device: str, budget_s: float, size: int = _BYTES) -> float:
+    """Bytes a second of a copy within the device, counting those read and those written."""
+    return 2 * _copy_rate(torch.ones(size, dtype=torch.uint8, device=device), device, budget_s)
 
 
 def host_bandwidth(device: str, budget_s: float) -> float:
@@ -25,6 +25,7 @@ def _copy_rate(source: torch.Tensor, device: str, budget_s: float) -> float:
     def copy() -> None:
         for _ in range(4):
             target.copy_(source, non_blocking=True)
-        torch.cuda.synchronize(device)
+        if device != "cpu":
+            torch.cuda.synchronize(device)
 
-    return 4 * _BYTES / median_seconds(copy, time.perf_counter, budget_s)
+    return 4 * len(source) / median_seconds(copy, time.perf_counter, budget_s)

@@ -15,7 +15,7 @@ from iris_mpc.match import intake, spectra
 from iris_mpc.match.screen import Flags, Pace, Queries, screen
 from iris_mpc.mpc.session import Session
 from iris_mpc.net.link import Epoch
-from iris_mpc.net.memory import local_epochs, run_parties
+from iris_mpc.net.memory import Exchange, local_epochs, run_parties
 from iris_mpc.net.sealed import SealedLink
 
 _DISTINCT = 128  # people in the table, who then repeat. The work does not depend on who they are.
@@ -32,7 +32,8 @@ class Trio:
 
     def __init__(self, backends: Sequence[Backend], width: int, requests: int, entries: int) -> None:
         self._entry_eyes = np.full(entries, BOTH, np.uint8)
-        self._epochs = [replace(epoch, link=SealedLink(epoch.link, epoch.keys)) for epoch in local_epochs(backends)]
+        epochs = local_epochs(backends, Exchange(read_at_once=True))
+        self._epochs = [replace(epoch, link=SealedLink(epoch.link, epoch.keys)) for epoch in epochs]
         self.table_bytes = entries * 2 * width * ROWS * 2
         tables = [backend.table(width, 2) for backend in backends]
         people = _people(width, min(entries, _DISTINCT), requests)

@@ -11,7 +11,7 @@ from iris_mpc.mpc.session import Session
 from iris_mpc.mpc.shamir import inject
 from iris_mpc.mpc.shares import Bits, concatenate
 
-BLOCK_EYES = 128  # injected at once. It bounds the workspace, and is part of the protocol.
+BLOCK_EYES = 192  # injected at once. It bounds the workspace, and is part of the protocol.
 CODE_ROWS = 64
 IMAGINARY = 0x55555555  # bit j of a column's word k is row 32k + j, and the even rows are imaginary
 

@@ -64,7 +64,7 @@ def judge(
 ) -> Verdicts:
     """Applies the match rule to each eye of `pairs` (query, entry, mirrored) of shared people on the host.
 
-    20 rounds, and more for each further block; 264 bytes a column of each eye that takes part, and 1.2 kB for each
+    17 rounds, and more for each further block; 264 bytes a column of each eye that takes part, and 0.8 kB for each
     pair of eyes. Opens nothing.
     """
     query, entry, mirrored = (np.asarray(part, np.int64) for part in pairs)

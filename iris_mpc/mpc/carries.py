@@ -5,12 +5,18 @@ dealer knows (of a, or a mask) and a bit that both helpers know (of b, or the ma
 """
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
 from itertools import count
 from typing import NamedTuple, TypeAlias
 
 Tree: TypeAlias = "int | tuple[Tree, ...]"  # the places below the top one, lowest first. Each tuple is opened.
+Plan: TypeAlias = Callable[[int], Tree]  # for so many bits
 Factors: TypeAlias = tuple[int, ...]  # values, whose bits are multiplied
 Polynomial: TypeAlias = list[tuple[Factors, Factors]]  # the sum of products of the dealer's bits and the helpers'
+
+_ZERO: Polynomial = []
+_ONE: Polynomial = [((), ())]
 
 
 class Layer(NamedTuple):
@@ -32,9 +38,10 @@ def bush(bits: int) -> Tree:
     return tuple(tuple(digits[i : i + 3]) for i in range(0, 9, 3))
 
 
-def layers(tree: Tree, bits: int) -> list[Layer]:
+@cache
+def layers(plan: Plan, bits: int) -> list[Layer]:
     opens: defaultdict[int, dict[int, Polynomial]] = defaultdict(dict)
-    values = count(bits)
+    tree, values = plan(bits), count(bits)
 
     def opened(depth: int, polynomial: Polynomial) -> Polynomial:
         opens[depth][value := next(values)] = polynomial
@@ -55,8 +62,10 @@ def layers(tree: Tree, bits: int) -> list[Layer]:
     return [Layer(layer, _table(layer, bits)) for _, layer in sorted(opens.items())]
 
 
-_ZERO: Polynomial = []
-_ONE: Polynomial = [((), ())]
+def cost(plan: Plan, bits: int) -> tuple[int, float]:
+    """The rounds of a top bit, and the bits that the average party sends for it."""
+    steps = layers(plan, bits)
+    return 1 + len(steps), (2 * (bits - 1) + sum(len(layer.table) + 2 * len(layer.opens) for layer in steps)) / 3
 
 
 def _whole(value: int) -> Polynomial:

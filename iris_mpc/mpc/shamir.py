@@ -15,30 +15,35 @@ def inject(session: Session, x: Bits, modulus: int) -> Array:
     A bit is e XOR b = b + e (1 - 2b), where role 0 knows e and the other two know b. Role 0 splits e between them,
     which gives them two additive parts of the bit. Each shares its part along the line whose value at role 0 comes
     from the stream that it has in common with role 0.
+
+    Role 1 draws its share of e for the first half of the bits and is told the rest, and role 2 the other way round.
+    So three leads in turn load all links alike.
     """
     backend, link, lead = session.backend, session.link, session.next_lead()
     role, count = session.role(lead), x.own.size * WORD
+    half = count // 2
     split, line = session.streams("inject split"), session.streams("inject line")
     if role == 0:
-        first = backend.residues(split.next, count, modulus)
-        session.exchange({link.prev: backend.choose(x.own ^ x.prev, first, (-1, 0), (-1, 1), modulus)}, {})
+        drawn = session.xp.concatenate([backend.residues(stream, half, modulus) for stream in split])
+        rest = backend.choose(x.own ^ x.prev, drawn, (-1, 0), (-1, 1), modulus)
+        session.exchange({link.prev: rest[:half], link.next: rest[half:]}, {})
         share = backend.combine([(backend.residues(stream, count, modulus), 1) for stream in line], modulus)
         session.exchange({}, {})
         return share
 
     other = link.next if role == 1 else link.prev
+    drawn = backend.residues(split.prev if role == 1 else split.next, half, modulus)
     at_lead = backend.residues(line.prev if role == 1 else line.next, count, modulus)
 
     def line_at(party: int, part: Array) -> list[tuple[Array, int]]:
         ratio = (party + 1) * pow(lead + 1, -1, modulus)
         return [(part, 1 - ratio), (at_lead, ratio)]
 
+    told = session.exchange({}, {lead: drawn})[lead]
     if role == 1:
-        part = backend.choose(x.own, backend.residues(split.prev, count, modulus), (1, 0), (-1, 1), modulus)
-        session.exchange({}, {})
+        part = backend.choose(x.own, session.xp.concatenate([drawn, told]), (1, 0), (-1, 1), modulus)
     else:
-        second = session.exchange({}, {link.next: at_lead})[link.next]
-        part = backend.choose(x.prev, second, (1, 0), (-1, 0), modulus)
+        part = backend.choose(x.prev, session.xp.concatenate([told, drawn]), (1, 0), (-1, 0), modulus)
     theirs = session.exchange({other: backend.combine(line_at(other, part), modulus)}, {other: part})[other]
     return backend.combine([*line_at(session.party, part), (theirs, 1)], modulus)
 

@@ -14,28 +14,28 @@ import numpy as np
 
 from iris_mpc.compute.backend import Array
 from iris_mpc.compute.circuit import ONE, ZERO, Wire
-from iris_mpc.mpc.carries import Factors, Layer, Tree, bush, chain, layers
+from iris_mpc.mpc.carries import Factors, Layer, Plan, bush, chain, layers
 from iris_mpc.mpc.program import NEXT, PREV, Program
 from iris_mpc.mpc.session import Session, Streams
 from iris_mpc.mpc.shares import WORD, Bits, pack
 
 
-def top_bit(session: Session, planes: Array, lead: int, tree: Callable[[int], Tree] = chain) -> Bits:
+def top_bit(session: Session, planes: Array, lead: int, plan: Plan = chain) -> Bits:
     """Bit-sliced additive shares modulo 2^k, uint32 [k, n], to the shared top bit of their sum, [n].
 
     For 10 bits, five rounds and 17.3 bits a number. Three leads in turn load all links alike. Opens nothing.
     """
-    plan = _layers(tree, len(planes))
+    depth = len(layers(plan, len(planes)))
     draws: dict[Hashable, Streams] = {"split": session.streams("split")}
-    draws |= {(use, i): session.streams(use) for i in range(len(plan)) for use in ("cover", "carry")}
-    own, prev = program(tree, len(planes), session.role(lead)).run(session, planes, draws)
+    draws |= {(use, i): session.streams(use) for i in range(depth) for use in ("cover", "carry")}
+    own, prev = program(plan, len(planes), session.role(lead)).run(session, planes, draws)
     return Bits(own[0], prev[0])
 
 
 def is_negative(session: Session, numbers: Array) -> Bits:
     """Additive shares modulo 2^32, uint32 [..., n], to the shared signs, packed as [..., ceil(n / 32)].
 
-    Four rounds, and 78 bits a number. Opens nothing.
+    Four rounds, and 77 bits a number. Opens nothing.
     """
     xp = session.xp
     shifts = xp.arange(WORD, dtype=np.uint32).reshape(-1, *[1] * numbers.ndim)
@@ -45,43 +45,38 @@ def is_negative(session: Session, numbers: Array) -> Bits:
 
 
 @cache
-def _layers(tree: Callable[[int], Tree], bits: int) -> list[Layer]:
-    return layers(tree(bits), bits)
-
-
-@cache
-def program(tree: Callable[[int], Tree], bits: int, role: int) -> Program:
+def program(plan: Plan, bits: int, role: int) -> Program:
     """Layer i's table goes to the helper on side i % 2 of the dealer, in round i // 2. The other draws its shares."""
     written = Program(bits)
     if role == 0:
-        _deal(written, _layers(tree, bits))
+        _deal(written, layers(plan, bits))
     else:
-        _help(written, _layers(tree, bits), NEXT if role == 1 else PREV)
+        _help(written, layers(plan, bits), NEXT if role == 1 else PREV)
     return written
 
 
-def _deal(program: Program, plan: Sequence[Layer]) -> None:
+def _deal(program: Program, steps: Sequence[Layer]) -> None:
     term, tables = program.input, []
     for side in (NEXT, PREV):
         term = _add(term, program.pad("split", side, len(term) - 1))
     mine = dict(enumerate(term))
     product = _products(mine)
-    for i, layer in enumerate(plan):
+    for i, layer in enumerate(steps):
         drawn = program.pad(("cover", i), 1 - i % 2, len(layer.table))
         tables.append(program.save([product(factors) ^ pad for factors, pad in zip(layer.table, drawn, strict=True)]))
         halves = [program.pad(("carry", i), side, len(layer.opens)) for side in (NEXT, PREV)]
         mine |= {value: first ^ second for value, first, second in zip(layer.opens, *halves, strict=True)}
     own, prev = map(program.save, halves)
-    for turn in range(len(plan) + 1):
+    for turn in range(len(steps) + 1):
         program.exchange(dict(enumerate(tables[2 * turn : 2 * turn + 2])), {})
     program.finish(own, prev)
 
 
-def _help(program: Program, plan: Sequence[Layer], side: int) -> None:
+def _help(program: Program, steps: Sequence[Layer], side: int) -> None:
     """As the helper on this side of the dealer. So the other helper is on that side of it, too."""
     dealer, top = 1 - side, len(program.input) - 1
     shares: dict[Factors, Wire] = {(): ONE if side == NEXT else ZERO}  # of products of the dealer's bits
-    told = iter(plan[side::2])
+    told = iter(steps[side::2])
 
     def swap(planes: Sequence[Wire]) -> list[Wire]:
         sizes = {side: len(planes)} | ({dealer: len(layer.table)} if (layer := next(told, None)) else {})
@@ -94,7 +89,7 @@ def _help(program: Program, plan: Sequence[Layer], side: int) -> None:
     *low, high = _add(program.input, program.pad("split", dealer, top), subtract=True)
     common = dict(enumerate(_add([*low, ZERO], swap(low))))
     product = _products(common)
-    for i, layer in enumerate(plan):
+    for i, layer in enumerate(steps):
         if i % 2 != side:
             shares.update(zip(layer.table, program.pad(("cover", i), dealer, len(layer.table)), strict=True))
         halves = program.pad(("carry", i), dealer, len(layer.opens))
@@ -103,7 +98,7 @@ def _help(program: Program, plan: Sequence[Layer], side: int) -> None:
             for hidden, known in polynomial:
                 part = product(known) & shares[hidden] ^ part
             parts.append(part)
-        if layer is plan[-1]:
+        if layer is steps[-1]:
             parts, half = [parts[0] ^ high], program.save(halves)
         masked = [part ^ theirs for part, theirs in zip(parts, swap(parts), strict=True)]
         common.update(zip(layer.opens, masked, strict=True))

@@ -17,10 +17,13 @@ T = TypeVar("T")
 
 
 class Exchange:
-    """The mailboxes between the three, by (lane, sender, receiver)."""
+    """The mailboxes between the three, by (lane, sender, receiver).
 
-    def __init__(self, timeout_s: float = 600) -> None:
-        self._timeout_s = timeout_s
+    `read_at_once` promises that nothing received is used after the lane's next round begins, as under a SealedLink.
+    """
+
+    def __init__(self, timeout_s: float = 600, read_at_once: bool = False) -> None:
+        self._timeout_s, self.read_at_once = timeout_s, read_at_once
         self._changed = threading.Condition()
         self._boxes: defaultdict[tuple[int, int, int], deque[Array]] = defaultdict(deque)
         self._closed = False
@@ -54,6 +57,7 @@ class MemoryLink(Link):
     ) -> None:
         super().__init__(party, backend, bytes_sent)
         self._boxes, self._lane = boxes, lane
+        self._borrowed: Mapping[int, Array] = {}
 
     def exchange(self, send: Mapping[int, Array], receive: Mapping[int, int]) -> dict[int, Array]:
         self.backend.synchronize()
@@ -66,7 +70,11 @@ class MemoryLink(Link):
             raise LinkError("a peer is out of step")
         if self.backend.xp is np:
             return received
-        copies = {peer: data.copy() for peer, data in received.items()}  # a dropped array is the sender's to reuse
+        # On a GPU, a dropped array is at once the sender's to reuse, even if our kernels have yet to read it.
+        if self._boxes.read_at_once:
+            self._borrowed = received
+            return dict(received)
+        copies = {peer: data.copy() for peer, data in received.items()}
         self.backend.synchronize()
         return copies
 

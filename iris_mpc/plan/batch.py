@@ -3,11 +3,11 @@
 import math
 from collections import defaultdict
 
-from iris_mpc.compute.backend import SCREEN_BITS, TILE
+from iris_mpc.compute.backend import TILE
 from iris_mpc.iris.settings import SHIFTS
 from iris_mpc.match.rows import BLOCK_EYES
 from iris_mpc.match.screen import CHUNKS_AN_OPENING
-from iris_mpc.plan.deployment import Deployment
+from iris_mpc.plan.deployment import SIGN_ROUNDS, Deployment
 from iris_mpc.plan.devices import DEVICES
 from iris_mpc.server.sync_state import SERIAL_SIZE
 
@@ -15,7 +15,7 @@ COMPUTE, LINK, ROUND_TRIPS = "compute", "link", "round trips"
 READING, STREAMING = "GPU memory bandwidth", "streaming from host memory"
 COORDINATOR, HAND_OUT = "coordinator", "handing queries to the shards"
 
-_BATCH_ROUNDS = 23  # to agree, share, check the masks and commit
+_BATCH_ROUNDS = 20  # to agree, share, check the masks and commit
 _BLOCK_ROUNDS = 3  # to convert BLOCK_EYES in each of three lanes
 _OPENING_ROUNDS = 8
 LINK_FILL = 0.9  # lanes leave gaps, and load the two peers a little unevenly
@@ -24,16 +24,14 @@ _FINEST_CUT = 4  # of a chunk, to give every lane work
 
 def batch_seconds(d: Deployment, people: float) -> dict[str, float]:
     """By what the batch is waiting for, with so many people enrolled."""
-    # An admission has two steps, of which the first keeps only half of the links busy.
-    link_s = (4 / 3 * d.batch_size * d.admission_bytes + 2 * SERIAL_SIZE) / _bytes_per_s(d.link_gbps)
+    link_s = (d.batch_size * d.admission_bytes + 2 * SERIAL_SIZE) / _bytes_per_s(d.link_gbps)
     handed = d.batch_size * ((d.shards - 1) * 2 * d.eye_bytes + (1 - 1 / d.shards) * d.spectra_bytes)
     steps = [
         (COORDINATOR, d.batch_size * d.request_ms / 1000),
         (LINK, link_s),
-        (ROUND_TRIPS, rounds_beside_screens(d) * _round_s(d)),
+        (ROUND_TRIPS, rounds_beside_screen(d) * _round_s(d)),
         (HAND_OUT, handed / _bytes_per_s(d.inner_gbps)),
-        _screen(d, people / d.shards),
-        _screen(d, d.batch_size - 1),
+        _screen(d, people / d.shards + d.batch_size - 1),
     ]
     seconds = defaultdict[str, float](float)
     for cause, step_s in steps:
@@ -47,12 +45,12 @@ def batch_bytes(d: Deployment, people: float) -> float:
     return screened + d.batch_size * d.admission_bytes + 2 * SERIAL_SIZE
 
 
-def rounds_beside_screens(d: Deployment) -> int:
+def rounds_beside_screen(d: Deployment) -> int:
     return _BATCH_ROUNDS + _BLOCK_ROUNDS * math.ceil(2 * d.batch_size / (3 * BLOCK_EYES))
 
 
 def _screen(d: Deployment, entries: float) -> tuple[str, float]:
-    """One shard's screen: the tightest of its limits, and the time that it takes."""
+    """Shard 0's screen, with the batch's own people: the tightest of its limits, and the time that it takes."""
     if entries <= 0:
         return COMPUTE, 0
     device, entries = DEVICES[d.device], TILE * math.ceil(entries / TILE)
@@ -62,7 +60,7 @@ def _screen(d: Deployment, entries: float) -> tuple[str, float]:
     chunks = min(math.ceil(max(whole, min(lanes, _FINEST_CUT * whole))), entries // TILE)
     lanes = 1 if _over_nccl(d) else min(chunks, lanes)
     turns = math.ceil(chunks / lanes)
-    waiting_s = (turns * SCREEN_BITS + math.ceil(turns / CHUNKS_AN_OPENING) * _OPENING_ROUNDS) * _round_s(d)
+    waiting_s = (turns * SIGN_ROUNDS + math.ceil(turns / CHUNKS_AN_OPENING) * _OPENING_ROUNDS) * _round_s(d)
     link_s = comparisons * d.comparison_bytes / (LINK_FILL * _bytes_per_s(d.link_gbps))
     limits = {
         COMPUTE: comparisons / (d.unit_rate * min(cores, chunks)),

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from iris_mpc.compute.backend import ROWS, SCREEN_BITS
 from iris_mpc.iris.settings import SHIFTS
 from iris_mpc.match.rows import CODE_ROWS
+from iris_mpc.mpc import carries
 from iris_mpc.plan.devices import CARD_SHARE, DEVICES, REQUEST_MS, DeviceName
 from iris_mpc.store.spectra_files import TAG
 
 MAX_SHARDS = 1024  # that a card can list
 ORIENTATIONS = 2
+SIGN_ROUNDS, _SIGN_BITS = carries.cost(carries.chain, SCREEN_BITS)
 _ROW_OVERHEAD_BYTES = 2100  # of a person in SQLite: padding, checksums, indices and the stored answer
-_CHECK_BYTES = 1200  # sent for the checks of a person's masks
+_CHECK_BYTES = 820  # sent for the checks of a person's masks
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,8 @@ class Deployment:
 
     @property
     def comparison_bytes(self) -> float:
-        """The adder and a gate to join the shifts; and about a bit an eye, to join the eyes and open the result."""
-        return (2 * SCREEN_BITS + 1 / len(SHIFTS)) / 8
+        """The sign and a gate to join the shifts; and about a bit an eye, to join the eyes and open the result."""
+        return (_SIGN_BITS + 1 + 1 / len(SHIFTS)) / 8
 
     def comparisons(self, entries: float) -> float:
         """Of one batch against so many."""

@@ -35,7 +35,7 @@ def test_bytes_rounds_and_disk_are_the_servers(tmp_path, eyes, monkeypatch):
         cluster.wait_ready()
         cluster.hook = lambda *step: steps.append(step)
         cluster.run(*imports)
-        rounds = batch.rounds_beside_screens(replace(case, batch_size=128))
+        rounds = batch.rounds_beside_screen(replace(case, batch_size=128))
         assert steps.count((0, "before exchange")) == pytest.approx(rounds, abs=5)  # a heartbeat may pass
 
         def sent():
@@ -61,12 +61,12 @@ def test_the_devices_are_paced_as_the_backends(monkeypatch):
     ("change", "bottleneck", "seconds"),
     [
         ({}, batch.COMPUTE, 500_000 * 256 * 2 * 62 / 45.7e9),
-        ({"link_gbps": 1}, batch.LINK, 500_000 * 256 * 2 * 62 * 20 / 1e9 / batch.LINK_FILL),
+        ({"link_gbps": 1}, batch.LINK, 500_000 * 256 * 2 * 62 * 18.37 / 1e9 / batch.LINK_FILL),
         ({"card_gb": 1, "batch_size": 16, "cards": 1}, batch.STREAMING, 500_000 * 76_800 / 55e9),
         ({"batch_size": 1}, batch.READING, 500_000 * 76_800 / 2.6e12),
         ({"request_ms": 100}, batch.COORDINATOR, 25.6),
         ({"cards": 101, "inner_gbps": 1}, batch.HAND_OUT, 100 * 256 * 76_800 * 8 / 1e9),
-        ({"round_trip_ms": 100}, batch.ROUND_TRIPS, (62 * 11 + 18 + 35) * 0.1),
+        ({"round_trip_ms": 100}, batch.ROUND_TRIPS, (63 * 6 + 8 + 23) * 0.1),
         ({"device": "cpu", "cores": 8, "rate": 1e8}, batch.COMPUTE, 500_000 * 256 * 2 * 62 / 8e8),
     ],
 )

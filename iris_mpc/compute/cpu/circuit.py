@@ -1,4 +1,4 @@
-"""Backend.evaluate on a CPU: one kernel takes a few strips through all the gates, so their results stay in the cache."""
+"""Backend.evaluate on a CPU: one kernel takes a few strips at a time through all the gates, within the cache."""
 
 from collections.abc import Sequence
 from functools import cache

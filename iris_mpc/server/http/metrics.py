@@ -56,6 +56,7 @@ class PartyCollector(Collector):
         monitor = self.health.monitor
         for name, description, value in (
             ("epochs", "Meetings of the three parties", monitor.epochs),
+            ("internal_errors", "Failures of this party's own code, each in the log", monitor.internal_errors),
             ("batches", "Batches run", monitor.batches),
             ("comparisons", "Shifts of one eye compared with one entry", monitor.comparisons),
             ("candidates", "Pairs that the screen passed to the verdict", monitor.candidates),

@@ -41,7 +41,7 @@ class HostLink(MemoryLink):
 
 def deduplicate(backends, width, eyes):
     """What each party holds and learns."""
-    rng, boxes = np.random.default_rng(0), Exchange()
+    rng, boxes = np.random.default_rng(0), Exchange(read_at_once=True)
     entries = [synthetic.person(rng, width) for _ in range(2)]
     left, right = (synthetic.recapture(rng, eye) for eye in entries[1])
     masked = Template(left.code, np.zeros_like(left.mask))

@@ -1,0 +1,71 @@
+"""One party's screen with a device to itself. Its peers are stand-ins that cost nothing."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from iris_mpc.compute.backend import ROWS, Array, Backend
+from iris_mpc.iris.settings import BOTH
+from iris_mpc.match.screen import Pace, Queries, screen
+from iris_mpc.mpc.session import Session
+from iris_mpc.net.link import Epoch, Link
+from iris_mpc.net.sealed import SealedLink
+
+WIDTH = 200
+PERSON_BYTES = 2 * WIDTH * ROWS * 2
+_DISTINCT = 256
+_KEYS = {1: b"1", 2: b"2"}
+
+
+class _NoPeers(Link):
+    """Receives whatever was in memory. The screen does the same work on it, and its flags are thrown away."""
+
+    def exchange(self, send: Mapping[int, Array], receive: Mapping[int, int]) -> dict[int, Array]:
+        self.backend.synchronize()  # as every real link does
+        return {peer: self.backend.xp.empty(size, np.uint8) for peer, size in receive.items()}
+
+    def authenticate(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def _open_lanes(self, count: int) -> Sequence[Link]:
+        return [_NoPeers(self.party, self.backend) for _ in range(count)]
+
+
+class _SealedForNobody(SealedLink):
+    """Seals, unseals and computes every tag, but carries on although they are wrong."""
+
+    def authenticate(self) -> None:
+        self.backend.synchronize()
+        for flags in self._wrong.values():
+            flags.clear()
+
+    def _open_lanes(self, count: int) -> Sequence[Link]:
+        return [_SealedForNobody(lane, _KEYS) for lane in self._inner._open_lanes(count)]
+
+
+class Alone:
+    """A full table, and a batch of requests that are also screened mirrored."""
+
+    def __init__(self, backend: Backend, requests: int, entries: int) -> None:
+        self.backend, self.table = backend, backend.table(WIDTH, 2)
+        self.eye_pairs = 4 * requests * entries
+        shape = (max(requests, _DISTINCT), 2, WIDTH, ROWS)
+        spectra = backend.to_device(np.random.default_rng(0).integers(0, 1 << 15, shape, np.uint16))
+        self.table.reserve(entries)
+        for start in range(0, entries, _DISTINCT):
+            slots = np.arange(start, min(start + _DISTINCT, entries))
+            self.table.write(slots, spectra[: len(slots)])
+        self.queries = Queries(spectra[:requests], np.full(requests, BOTH, np.uint8), np.ones(requests, bool))
+        self._eyes = np.full(entries, BOTH, np.uint8)
+
+    def session(self, *, sealed: bool) -> Session:
+        link = _NoPeers(0, self.backend)
+        return Session(Epoch(b"", _SealedForNobody(link, _KEYS) if sealed else link, "none", _KEYS))
+
+    def screen(self, session: Session, lanes: int | None = None) -> None:
+        eyes, pace = self._eyes, Pace(self.backend.chunk_pairs, lanes or self.backend.lanes)
+        with self.backend.lane():
+            screen(session, self.queries, self.table, eyes, either_from=len(eyes), limit=0, pace=pace)

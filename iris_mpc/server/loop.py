@@ -75,6 +75,8 @@ class Loop:
 
     def _work(self, jobs: list[Job], agreement: Agreement) -> Draft | None:
         """An operator's order comes first. A refresh takes every other batch."""
+        if not self._context.head.refresh_left:
+            self._desk.refresher = Refresher()  # or its last batch would count as a failed try at the next refresh
         if agreement.order:
             return self._obey(*agreement.order)
         if self._context.head.refresh_left and not agreement.full and not (jobs and self._jobs_first):

@@ -177,6 +177,16 @@ def test_a_refresh_that_keeps_failing_pauses_and_the_cluster_serves(cluster, mon
     assert (cluster.monitor().internal_errors, cluster.monitor().refresh_left) == (5, 2)
 
 
+def test_refreshes_that_succeed_never_pause(cluster, monkeypatch):
+    monkeypatch.setattr(refresh, "PAUSE_S", 10**6)
+    enroll(cluster, range(1))
+    for _ in range(7):
+        done = cluster.monitor().batch + 2  # the order, and its one batch
+        cluster.members[0].party.command("refresh")
+        cluster.wait(lambda done=done: cluster.monitor().batch == done)
+    assert found(cluster, range(1)) == [1]
+
+
 def test_past_memory_enrolment_is_rejected_and_the_rest_works(cluster, monkeypatch):
     monkeypatch.setattr(cluster.backend, "capacity", lambda table: 2)
     cluster.kill()

@@ -24,7 +24,7 @@ def admit(
 ) -> tuple[Array, list[str | None]]:
     """Shared people on the host to their spectra on the device, [n, 2, width, ROWS], and the fault of each, if any.
 
-    The rounds and bytes of `convert`, then 15 rounds and 0.9 kB a person. Opens for each person whether the masks
+    The rounds and bytes of `convert`, then 15 rounds and 0.8 kB a person. Opens for each person whether the masks
     pass, and for those with two eyes whose masks do, whether the left eye matches the right.
     """
     spectra = session.xp.empty((len(eyes), 2, width_of(people), ROWS), np.uint16)

@@ -158,9 +158,9 @@ class Backend(ABC):
     @abstractmethod
     def table(self, width: int, eyes: int) -> Table: ...
 
-    def scratch_table(self, width: int, eyes: int) -> Table:
-        """A table for one batch's people, which can be had even when the database has filled the memory."""
-        return self.table(width, eyes)
+    @abstractmethod
+    def scratch_table(self, width: int, eyes: int, slots: int) -> Table:
+        """So many reserved slots for one batch's people, which can be had even when the database fills the memory."""
 
     @abstractmethod
     def capacity(self, table: Table) -> int:

@@ -23,7 +23,7 @@ from iris_mpc.mpc.sign import top_bit
 __all__ = ["Earlier", "Flags", "Pace", "Queries", "screen"]
 
 CHUNKS_AN_OPENING = 8  # a lane's chunks that share the last eight rounds, whose messages are small
-_BLOCK_WORDS = 16  # of ChaCha20
+_LINE_WORDS = 16  # planes of whole cache lines are read faster
 _FINEST_CUT = 4
 _LOW_BITS = np.array([(1 << i) - 1 for i in range(TILE + 1)], np.uint32)
 
@@ -105,13 +105,13 @@ def _plan(used_tiles: NDArray[np.bool_], probe_eyes: int, pace: Pace, lead: int)
     if not probe_eyes:
         return []
     size = max(1, pace.chunk_pairs // (TILE * probe_eyes))
-    whole_blocks = _BLOCK_WORDS // math.gcd(_BLOCK_WORDS, probe_eyes)
-    if size > whole_blocks:
-        size -= size % whole_blocks
+    whole_lines = _LINE_WORDS // math.gcd(_LINE_WORDS, probe_eyes)
+    if size > whole_lines:
+        size -= size % whole_lines
     # The table is cut finer to give the lanes equal work, but not so fine that rounds cost more than they save.
     each = max(1, -(-len(used_tiles) // (pace.lanes * size)))
     share = max(-(-len(used_tiles) // (pace.lanes * each)), size // _FINEST_CUT, 1)
-    size = min(size, share + -share % whole_blocks)
+    size = min(size, share + -share % whole_lines)
     runs = [range(first, min(first + size, len(used_tiles))) for first in range(0, len(used_tiles), size)]
     runs = [run for run in runs if used_tiles[run.start : run.stop].any()]
     return [_Chunk(run, lead + i) for i, run in enumerate(runs)]
@@ -127,7 +127,8 @@ def _signs(session: Session, probes: Any, tables: Sequence[tuple[Table, range]],
         if tiles := held[max(0, chunk.tiles.start - held.start) : max(0, chunk.tiles.stop - held.start)]:
             first, dither = TILE * (tiles.start - held.start), session.streams("dither")
             parts.append(session.backend.scores(probes, table, first, len(tiles), dither, session.constant(1)))
-    planes = parts.pop() if len(parts) == 1 else session.xp.concatenate(parts, -1)
+    planes = parts[0] if len(parts) == 1 else session.xp.concatenate(parts, -1)
+    del parts
     signs = top_bit(session, planes.reshape(SCREEN_BITS, -1), chunk.lead)
     return signs.map(lambda words: words.reshape(len(SHIFTS), -1))
 
@@ -143,7 +144,8 @@ def _hits(session: Session, signs: Sequence[Bits], eyes: int, probes: int) -> Bi
 class _Scope:
     """Which pairs meet, with which eyes and under which rule. All of it is public.
 
-    The batch's own people follow the table's, from tile `boundary` on.
+    The batch's own people follow the table's last, from tile `boundary` on. The parties' tables may differ in how
+    many empty slots they have after that, so nothing depends on those.
     """
 
     def __init__(
@@ -158,7 +160,8 @@ class _Scope:
         to_device, count = session.backend.to_device, len(queries.eyes)
         query = np.concatenate([np.arange(count), np.flatnonzero(queries.mirror)])
         entries = pack(np, present(entry_eyes))
-        self.probes, self.boundary = len(query), entries.shape[1]
+        self.probes, self.boundary = len(query), len(np.trim_zeros(entries.any(0), "b"))
+        entries = entries[:, : self.boundary]
         self.pairs = len(query) * int(np.count_nonzero(entry_eyes))
         either = ~_LOW_BITS[np.clip(either_from - TILE * np.arange(self.boundary), 0, TILE)]
         ends = np.zeros(len(query), np.int64)

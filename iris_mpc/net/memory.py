@@ -26,7 +26,7 @@ class Exchange:
         self._timeout_s, self.read_at_once = timeout_s, read_at_once
         self._changed = threading.Condition()
         self._boxes: defaultdict[tuple[int, int, int], deque[Array]] = defaultdict(deque)
-        self._closed = False
+        self._closed = self.out_of_step = False
 
     def put(self, lane: int, sender: int, receiver: int, data: Array) -> None:
         with self._changed:
@@ -66,6 +66,7 @@ class MemoryLink(Link):
             self._boxes.put(self._lane, self.party, peer, data)
         received = {peer: self._boxes.take(self._lane, peer, self.party) for peer in receive}
         if any(received[peer].nbytes != size for peer, size in receive.items()):
+            self._boxes.out_of_step = True
             self.close()
             raise LinkError("a peer is out of step")
         if self.backend.xp is np:

@@ -28,7 +28,7 @@ def test_the_figures_agree_with_each_other(figures):
 
 
 def test_the_screen_sends_few_bits_and_flags_only_the_duplicate(figures):
-    assert 19 < figures["bits_per_comparison"] <= 21.5
+    assert figures["bits_per_comparison"] == pytest.approx(18.37, abs=0.05)
     assert figures["flagged_pairs"] == 2  # the table has two copies of that person
 
 

@@ -7,11 +7,12 @@ import pytest
 from iris_mpc.compute.backend import PRIME, ROWS, TILE, Stream
 from iris_mpc.compute.circuit import ONE, ZERO, Circuit, wires
 from iris_mpc.compute.cpu import CpuBackend, check, screen
-from iris_mpc.compute.cpu.table import BLOCK_SLOTS
+from iris_mpc.compute.cpu.table import BLOCK_TILES
 from iris_mpc.errors import ConfigError
 from tests.compute import circuits, reference
 
 STREAMS = (Stream(bytes(range(32)), bytes(range(12))), Stream(bytes(range(1, 33)), bytes(range(5, 17))))
+BLOCK_SLOTS = BLOCK_TILES * TILE
 backend = CpuBackend()
 equal = np.testing.assert_array_equal
 

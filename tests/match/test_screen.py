@@ -98,7 +98,8 @@ def test_flags_are_those_of_the_plain_rule(seed, count, size, eyes, tiles, lanes
         queries, table = Queries(mine[asked], sets[asked], mirror), table_of(session, mine[:, :eyes], stored)
         earlier = Earlier(table_of(session, mine[:, :eyes], batch), sets[batch], either, before) if in_batch else None
         options = {"either_from": either_from, "limit": limit, "pace": pace, "earlier": earlier}
-        return screen(session, queries, table, sets[stored], **options)
+        spare = np.zeros(40 * session.party, np.uint8)  # how far a table once reached is each party's own affair
+        return screen(session, queries, table, np.concatenate([sets[stored], spare]), **options)
 
     flags = agreed(run(body))
     held = {slot: (person, slot >= either_from) for slot, person in enumerate(stored)}

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from iris_mpc.compute.backend import Array, Backend, Stream, Table
+from iris_mpc.compute.backend import TILE, Array, Backend, Stream, Table
 from iris_mpc.compute.cpu import chacha, circuit, residue, screen
 from iris_mpc.compute.cpu.check import require_exact
 from iris_mpc.compute.cpu.memory import keep_freed_memory
@@ -64,6 +64,11 @@ class CpuBackend(Backend):
 
     def table(self, width: int, eyes: int) -> Table:
         return CpuTable(width, eyes)
+
+    def scratch_table(self, width: int, eyes: int, slots: int) -> Table:
+        table = CpuTable(width, eyes, block_tiles=slots // TILE + 1)
+        table.reserve(slots)
+        return table
 
     def capacity(self, table: Table) -> int:
         held = cast(CpuTable, table)

@@ -20,7 +20,7 @@ def keep_freed_memory() -> None:
 
 
 def aligned(shape: tuple[int, ...], allocate: Callable[..., NDArray[np.uint8]] = np.zeros) -> NDArray[np.int32]:
-    """Words that start on a cache line. Pages cost nothing until they are written."""
+    """Words that start on a cache line. The pages of a large array cost nothing until they are written."""
     size = 4 * math.prod(shape)
     raw = allocate(size + _LINE_BYTES, np.uint8)
     start = -raw.ctypes.data % _LINE_BYTES

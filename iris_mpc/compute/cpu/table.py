@@ -12,14 +12,13 @@ from iris_mpc.compute.cpu.memory import aligned
 
 TERMS = ROWS // 2  # words in one frequency of one eye
 BLOCK_TILES = 32
-BLOCK_SLOTS = BLOCK_TILES * TILE
 
 
 class CpuTable(Table):
-    """A block is words [BLOCK_TILES, eyes, width, TERMS, TILE]; a word is two centred residues."""
+    """A block is words [block_tiles, eyes, width, TERMS, TILE]; a word is two centred residues."""
 
-    def __init__(self, width: int, eyes: int) -> None:
-        self.width, self.eyes = width, eyes
+    def __init__(self, width: int, eyes: int, block_tiles: int = BLOCK_TILES) -> None:
+        self.width, self.eyes, self._block_tiles = width, eyes, block_tiles
         self.slot_bytes = eyes * width * ROWS * 2
         self.written = 0  # slots up to the last one written: only these take up memory
         self._prime = PRIME[width]
@@ -31,8 +30,8 @@ class CpuTable(Table):
         return 1.0
 
     def reserve(self, slots: int) -> None:
-        while len(self._blocks) * BLOCK_SLOTS < slots:
-            self._blocks.append(aligned((BLOCK_TILES, self.eyes, self.width, TERMS, TILE)))
+        while len(self._blocks) * self._block_tiles * TILE < slots:
+            self._blocks.append(aligned((self._block_tiles, self.eyes, self.width, TERMS, TILE)))
         self._reserved = max(self._reserved, slots)
 
     def write(self, slots: NDArray[np.int64], spectra: Array) -> None:
@@ -56,7 +55,7 @@ class CpuTable(Table):
             raise IndexError(f"{tiles} tiles from slot {first} are not among the {self._reserved} reserved slots")
         done = 0
         while done < tiles:
-            block, start = divmod(first // TILE + done, BLOCK_TILES)
+            block, start = divmod(first // TILE + done, self._block_tiles)
             run = self._blocks[block][start : start + tiles - done]
             yield done, run
             done += len(run)
@@ -68,7 +67,7 @@ class CpuTable(Table):
         if slots.min() < 0 or slots.max() >= self._reserved:
             raise IndexError(f"a slot is not among the {self._reserved} reserved")
         order = np.argsort(slots)
-        blocks, places = np.divmod(slots[order].astype(np.int64), BLOCK_SLOTS)
+        blocks, places = np.divmod(slots[order].astype(np.int64), self._block_tiles * TILE)
         edges = np.flatnonzero(np.diff(blocks, prepend=-1, append=-1))
         for start, end in pairwise(edges):
             yield self._blocks[blocks[start]], order[start:end], places[start:end]

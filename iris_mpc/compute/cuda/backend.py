@@ -81,9 +81,11 @@ class CudaBackend(Backend):
         self._device.compile(width)
         return CudaTable(self._device, self._memory, width, eyes)
 
-    def scratch_table(self, width: int, eyes: int) -> Table:
+    def scratch_table(self, width: int, eyes: int, slots: int) -> Table:
         self._device.compile(width)
-        return CudaTable(self._device, ScratchMemory(self._device), width, eyes)
+        table = CudaTable(self._device, ScratchMemory(self._device), width, eyes)
+        table.reserve(slots)
+        return table
 
     def capacity(self, table: Table) -> int:
         return cast(CudaTable, table).capacity()

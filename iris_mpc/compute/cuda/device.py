@@ -24,7 +24,7 @@ _MAX_SHARED_BYTES = 192 << 10  # of one block: the rest is better spent as cache
 
 
 def unavailable(index: int) -> str | None:
-    """Why GPU `index` cannot be used, or None once its kernels are compiled."""
+    """Why GPU `index` cannot be used, or None once the kernels that suit any width and circuit are compiled."""
     try:
         import cupy
     except ImportError as error:

@@ -62,8 +62,7 @@ def _earlier(context: Context, templates: Templates, rows: NDArray[np.int64]) ->
     if not stores.any():
         return None
     backend, count, eyes = context.session.backend, len(stores), context.shards.eyes
-    table = backend.scratch_table(context.width, eyes)
-    table.reserve(count)
+    table = backend.scratch_table(context.width, eyes, count)
     table.write(np.arange(count), backend.xp.ascontiguousarray(templates.spectra[:count, :eyes]))
     return Earlier(table, templates.eyes[:count] * stores, context.match.lookback > 0, rows)
 

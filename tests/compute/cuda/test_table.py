@@ -97,8 +97,7 @@ def test_a_scratch_table_is_resident_when_both_memories_are_full(new_backend, mo
     monkeypatch.setattr(memory, "available_bytes", lambda: 0)
     cuda, entries = new_backend(0), spectra(0, TILE + 1, 1, 200)
     assert cuda.capacity(cuda.table(200, 1)) == 0
-    table = cuda.scratch_table(200, 1)
-    table.reserve(len(entries))
+    table = cuda.scratch_table(200, 1, len(entries))
     table.write(np.arange(len(entries)), cuda.to_device(entries))
     assert table.resident_share == 1
     assert_same_scores(cuda, table, entries, spectra(1, 1, 1, 200), 0, 2)

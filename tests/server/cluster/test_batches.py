@@ -34,6 +34,19 @@ def test_every_fill_of_a_batch_catches_stored_people_and_its_own(cluster):
         db_len += len(new)
 
 
+@pytest.mark.parametrize("people", [1, 33])
+def test_a_party_that_restarted_after_the_last_person_was_deleted_keeps_in_step(cluster, people):
+    """Its table is a tile shorter than its peers'."""
+    cluster.run(*(Ask("import", person(number)) for number in range(people)))
+    cluster.run(Ask("delete", serial_id=people))
+    cluster.stop(1)
+    cluster.wait(lambda: all(cluster.reasons()))
+    cluster.wait_ready()
+    before = cluster.monitor().epochs
+    assert statuses(cluster.run(Ask("enroll", person(100)), Ask("enroll", person(100, 1)))) == ["enrolled", "duplicate"]
+    assert cluster.monitor().epochs == before
+
+
 def test_the_smallest_wanted_batch_size_is_in_force(cluster):
     cluster.configure(batch_size=256)
     cluster.configure(1, batch_size=2)

@@ -11,7 +11,7 @@ import numpy as np
 
 from iris_mpc.compute.cpu import CpuBackend
 from iris_mpc.errors import LinkError
-from iris_mpc.net.memory import local_epochs
+from iris_mpc.net.memory import Exchange, local_epochs
 from iris_mpc.server import party as party_module
 from iris_mpc.server.inbox import Inbox
 from iris_mpc.server.job import Job, RetryError
@@ -31,12 +31,14 @@ class Crash(BaseException):
 class Meeting:
     def __init__(self, backend):
         self._backend, self._changed, self._waiting = backend, threading.Condition(), {}
+        self.exchanges = []
 
     def meet(self, party, timeout_s):
         with self._changed:
             seat = self._waiting[party] = []
             if len(self._waiting) == 3:
-                for number, epoch in enumerate(local_epochs([self._backend] * 3)):
+                self.exchanges.append(Exchange())
+                for number, epoch in enumerate(local_epochs([self._backend] * 3, self.exchanges[-1])):
                     self._waiting.pop(number).append(epoch)
                 self._changed.notify_all()
             if not self._changed.wait_for(lambda: seat, min(timeout_s, 0.02 + 2 * party_module.RETRY_S)):
@@ -153,6 +155,7 @@ class ThreadCluster:
     def _check(self, members):
         """The server survives its own bugs, which must not let a test pass."""
         assert self.errors_expected or not any(member.monitor.internal_errors for member in members)
+        assert not any(exchange.out_of_step for exchange in self.meeting.exchanges)
 
     def back_up(self, party, to):
         self.kill(party)

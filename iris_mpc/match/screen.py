@@ -23,8 +23,8 @@ from iris_mpc.mpc.sign import top_bit
 __all__ = ["Earlier", "Flags", "Pace", "Queries", "screen"]
 
 CHUNKS_AN_OPENING = 8  # a lane's chunks that share the last eight rounds, whose messages are small
+FINEST_CUT = 8  # of a chunk, to give every lane work
 _LINE_WORDS = 16  # planes of whole cache lines are read faster
-_FINEST_CUT = 4
 _LOW_BITS = np.array([(1 << i) - 1 for i in range(TILE + 1)], np.uint32)
 
 
@@ -110,7 +110,7 @@ def _plan(used_tiles: NDArray[np.bool_], probe_eyes: int, pace: Pace, lead: int)
         size -= size % whole_lines
     # The table is cut finer to give the lanes equal work, but not so fine that rounds cost more than they save.
     each = max(1, -(-len(used_tiles) // (pace.lanes * size)))
-    share = max(-(-len(used_tiles) // (pace.lanes * each)), size // _FINEST_CUT, 1)
+    share = max(-(-len(used_tiles) // (pace.lanes * each)), size // FINEST_CUT, 1)
     size = min(size, share + -share % whole_lines)
     runs = [range(first, min(first + size, len(used_tiles))) for first in range(0, len(used_tiles), size)]
     runs = [run for run in runs if used_tiles[run.start : run.stop].any()]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from iris_mpc.compute.backend import TILE
 from iris_mpc.iris.settings import SHIFTS
 from iris_mpc.match.rows import BLOCK_EYES
-from iris_mpc.match.screen import CHUNKS_AN_OPENING
+from iris_mpc.match.screen import CHUNKS_AN_OPENING, FINEST_CUT
 from iris_mpc.plan.deployment import SIGN_ROUNDS, Deployment
 from iris_mpc.plan.devices import DEVICES
 from iris_mpc.server.sync_state import SERIAL_SIZE
@@ -19,7 +19,6 @@ _BATCH_ROUNDS = 20  # to agree, share, check the masks and commit
 _BLOCK_ROUNDS = 3  # to convert BLOCK_EYES in each of three lanes
 _OPENING_ROUNDS = 8
 LINK_FILL = 0.9  # lanes leave gaps, and load the two peers a little unevenly
-_FINEST_CUT = 4  # of a chunk, to give every lane work
 
 
 def batch_seconds(d: Deployment, people: float) -> dict[str, float]:
@@ -57,7 +56,7 @@ def _screen(d: Deployment, entries: float) -> tuple[str, float]:
     comparisons, table = d.comparisons(entries), entries * d.spectra_bytes
     cores = d.cores if d.device == "cpu" else 1
     whole, lanes = comparisons / len(SHIFTS) / device.chunk_pairs, max(device.lanes, 2 * cores)
-    chunks = min(math.ceil(max(whole, min(lanes, _FINEST_CUT * whole))), entries // TILE)
+    chunks = min(math.ceil(max(whole, min(lanes, FINEST_CUT * whole))), entries // TILE)
     lanes = 1 if _over_nccl(d) else min(chunks, lanes)
     turns = math.ceil(chunks / lanes)
     waiting_s = (turns * SIGN_ROUNDS + math.ceil(turns / CHUNKS_AN_OPENING) * _OPENING_ROUNDS) * _round_s(d)

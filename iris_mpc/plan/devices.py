@@ -18,7 +18,7 @@ class Device(NamedTuple):
 
 
 DEVICES: dict[DeviceName, Device] = {
-    "cpu": Device({200: 100e6, 256: 80e6}, "a typical AVX-512 core", 1 << 17, 6),
+    "cpu": Device({200: 100e6, 256: 80e6}, "a typical AVX-512 core", 1 << 18, 6),
     "cuda": Device({200: 45.7e9, 256: 39.6e9}, "a prototype of the kernels on an H100", 1 << 23, LANES, 2.6e12, 55e9),
 }
 

@@ -149,6 +149,6 @@ def test_an_empty_table_costs_nothing():
     assert traffic(0, Pace(2048, 2)) == [(0, 0, [0, 0])] * 3
 
 
-@pytest.mark.parametrize(("size", "chunks"), [(512, 4), (128, 1)])
+@pytest.mark.parametrize(("size", "chunks"), [(512, 4), (128, 2), (64, 1)])
 def test_a_table_of_one_chunk_is_shared_among_the_lanes_unless_it_is_tiny(size, chunks):
     assert traffic(size, Pace(16384, 4))[0][1] == chunks

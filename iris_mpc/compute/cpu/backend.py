@@ -18,13 +18,13 @@ from iris_mpc.compute.host_memory import available_bytes
 _TURNS = 6  # two lanes for each lead, which load all links alike
 _MAX_LANES = 60  # a link has 64 at most
 _BATCH_BYTES = 512 << 20  # kept free for a batch's queries, conversions and verdicts
-_LANE_BYTES_PER_PAIR = 512
+_LANE_BYTES_PER_PAIR = 320
 
 
 class CpuBackend(Backend):
     xp = np
     name = "cpu"
-    chunk_pairs = 1 << 17
+    chunk_pairs = 1 << 18
 
     def __init__(self) -> None:
         require_exact()

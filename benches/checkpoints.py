@@ -17,7 +17,7 @@ def measure(run: Run) -> Iterator[Row]:
     for _ in range(run.pick(4, 1)):  # until it is tuned
         _update(cluster, targets, "auto")
     interval = cluster.client.status().parties[0].checkpoint_interval
-    orders = run.pick([(NEVER, "auto"), ("auto", NEVER)] * 4, [(NEVER, "auto")])
+    orders = run.pick([(NEVER, "auto"), ("auto", NEVER)] * 8, [(NEVER, "auto")])
     runs = [{choice: _update(cluster, targets, choice) for choice in order} for order in orders]
     pairs = [(usages[NEVER], usages["auto"]) for usages in runs]
     yield {

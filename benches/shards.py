@@ -43,6 +43,7 @@ def _a_batch(cluster: Cluster, processes: list[list[psutil.Process]], batch_size
         own_s = _lasting_s(processes[0]) - _lasting_s(processes[-1])
         return np.array([_cpu_s(processes[-1]), own_s, cluster.metric("shard_sent_bytes_total", shard=number)])
 
+    expect("unique", cluster.client.check_many(strangers(batch_size, cluster.width)))  # touches the workspace
     before = totals()
     expect("unique", cluster.client.check_many(requests))
     last_s, own_s, sent = ((totals() - before) / batches).tolist()

@@ -23,4 +23,4 @@ DEVICES: dict[DeviceName, Device] = {
 }
 
 CARD_SHARE = 0.8  # of a card's memory that spectra can have: the rest is workspace
-REQUEST_MS = 2.0  # of one core, for the coordinator to receive, admit, store and answer an enrolment
+REQUEST_MS = 1.3  # of one core, for the coordinator to receive, admit, store and answer an enrolment

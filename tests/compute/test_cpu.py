@@ -81,6 +81,8 @@ def test_operands_that_do_not_fit_a_circuit_are_refused():
             backend.evaluate(circuits.AWKWARD, arrays, streams)
     with pytest.raises(ValueError, match="2 streams"):
         backend.evaluate(circuits.AWKWARD, [first, second], streams[:1])
+    with pytest.raises(ValueError, match="too long"):
+        circuits.AWKWARD.words([(3, 1 << 30), (1, 1 << 30)], 2)
 
 
 @pytest.mark.parametrize("size", [0, 1, 64, 5001])

@@ -5,6 +5,7 @@ import pytest
 
 from iris_mpc.compute.backend import PRIME
 from iris_mpc.errors import LinkError
+from iris_mpc.mpc.carries import bush, chain, cost
 from iris_mpc.mpc.gates import all_of, and_gate, any_of, open_bits, reshare
 from iris_mpc.mpc.session import Session
 from iris_mpc.mpc.shamir import LAGRANGE, inject, lift
@@ -74,6 +75,21 @@ def test_top_bit_of_every_sum(rng, bits, lead):
     planes = [pack(np, part >> np.arange(bits)[:, None] & 1) for part in (first, second, total - first - second)]
     shares = run(lambda s: top_bit(s, planes[s.party], lead))
     assert np.array_equal(unpack(np, rebuild(shares)), total >> bits - 1)
+
+
+@pytest.mark.parametrize(("plan", "bits", "rounds", "sent"), [(chain, 10, 5, 52), (bush, 32, 4, 230)])
+def test_a_sign_costs_what_the_manual_says_and_the_dealer_receives_nothing(plan, bits, rounds, sent):
+    def body(session):
+        received, exchange = [], session.link.exchange
+        session.link.exchange = lambda send, receive: (received.append(sum(receive.values())), exchange(send, receive))[
+            1
+        ]
+        top_bit(session, np.zeros((bits, 2), np.uint32), 1, plan)
+        return received
+
+    sizes = np.array(run(body)) // 8
+    assert (sizes.shape, sizes.sum(), sizes[1].sum()) == ((3, rounds), sent, 0)
+    assert cost(plan, bits) == (rounds, sent / 3)
 
 
 def test_is_negative_with_carries_of_every_length(rng):

@@ -19,7 +19,7 @@ struct Streams { Stream of[STREAMS + 1]; };  // and a spare, since an array cann
   if (task >= before * BLOCKS) stream = index, counter = blockIdx.x * (planes * BLOCKS) + task - before * BLOCKS;
 
 // shared: each stream's part in turn, [PADS][SPAN] words in all.
-KERNEL __launch_bounds__(THREADS) circuit(i64 words, Streams streams, ARRAYS) {
+KERNEL __launch_bounds__(THREADS, 3) circuit(i64 words, Streams streams, ARRAYS) {
   _Pragma("unroll 1") for (int task = threadIdx.x; task < PADS * BLOCKS; task += THREADS) {
     u32 stream = 0, counter = 0;
     EACH_STREAM(FIND)

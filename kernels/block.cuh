@@ -9,7 +9,6 @@ struct Block { u32 w[16]; };
 
 INLINE Block filled(u32 word) { Block a; EACH_WORD a.w[j] = word; return a; }
 INLINE Block operator^(Block a, const Block& b) { EACH_WORD a.w[j] ^= b.w[j]; return a; }
-INLINE Block operator&(Block a, const Block& b) { EACH_WORD a.w[j] &= b.w[j]; return a; }
 
 INLINE Block load_aligned(const uint4* from) {
   Block a;
@@ -24,9 +23,7 @@ INLINE void store_aligned(uint4* to, const Block& a) {
   UNROLL for (int j = 0; j < 4; j++) to[j] = make_uint4(a.w[4 * j], a.w[4 * j + 1], a.w[4 * j + 2], a.w[4 * j + 3]);
 }
 
-// A null array is all zero.
 INLINE Block load(const u32* array, i64 words, i64 i) {
-  if (!array) return filled(0);
   const int left = min(words - 16 * i, 16ll);
   if (left == 16 && (u64)array % 16 == 0) return load_aligned((const uint4*)array + 4 * i);
   Block a;

@@ -19,7 +19,7 @@ from iris_mpc.compute.cuda.sources import Variant
 
 LANES = 3  # one computing, one on the link and one fetching tiles from the host
 _MAX_CHUNK_PAIRS = 1 << 23  # enough that launching a chunk's kernels takes less time than running them
-_LANE_BYTES_PER_PAIR = 384  # ten sets of planes; or one, with the buffers of `scores`
+_LANE_BYTES_PER_PAIR = 384  # a chunk's planes with the buffers of `scores`, or with the messages of its signs
 _MAX_SHARED_BYTES = 192 << 10  # of one block: the rest is better spent as cache
 
 
@@ -122,10 +122,10 @@ class Device:
 
     def compile(self, variant: Variant) -> None:
         """CuPy keeps the result on disk."""
-        if variant in self._compiled:
-            return
         with self._compiling:
-            for family in () if variant in self._compiled else sources.families(variant):
+            if variant in self._compiled:
+                return
+            for family in sources.families(variant):
                 text = sources.source(family, variant)
                 module = self.use().RawModule(code=text, options=sources.OPTIONS)
                 for name in sources.kernel_names(text):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from benches.harness import WIDTH
 from iris_mpc.compute.backend import ROWS, Array, Backend
 from iris_mpc.iris.settings import BOTH
 from iris_mpc.match.screen import Pace, Queries, screen
@@ -11,8 +12,6 @@ from iris_mpc.mpc.session import Session
 from iris_mpc.net.link import Epoch, Link
 from iris_mpc.net.sealed import SealedLink
 
-WIDTH = 200
-PERSON_BYTES = 2 * WIDTH * ROWS * 2
 _DISTINCT = 256
 _KEYS = {1: b"1", 2: b"2"}
 

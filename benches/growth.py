@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from benches.harness import MB, Row, Run, Target
+from benches.harness import MB, Row, Run, Target, database_bytes
 from benches.people import expect, strangers
-from iris_mpc.compute.backend import ROWS
 
 
 def measure(run: Run) -> Iterator[Row]:
@@ -21,7 +20,7 @@ def _at(run: Run, people: int, batch_size: int) -> dict[str, float]:
     requests = strangers(batch_size, cluster.width)
     with cluster.watch_memory() as memory, cluster.meter() as usage:
         expect("unique", cluster.client.check_many(requests))
-    table = people * 2 * cluster.width * ROWS * 2
+    table = database_bytes(people, cluster.width)
     return {
         "CPU-seconds a batch": usage.cpu_s,
         "peak memory, MB": memory.peak / MB,

@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from benches.cluster import Cluster
+from iris_mpc.compute.backend import ROWS
 
 T = TypeVar("T")
 
 MB = 1e6
+WIDTH = 200  # unless a benchmark varies it
 
 
 class Target(Struct, omit_defaults=True):
@@ -48,7 +50,7 @@ class Run:
     def pick(self, full: T, tiny: T) -> T:
         return tiny if self.tiny else full
 
-    def cluster(self, people: int, width: int = 200, eyes: int = 2, batch_size: int = 256) -> Cluster:
+    def cluster(self, people: int, width: int = WIDTH, eyes: int = 2, batch_size: int = 256) -> Cluster:
         """A cluster of about so many people. The last one is used again, unless it is too large for a full run."""
         if not (self._kept and self._kept[0] == (width, eyes) and (self.tiny or self._kept[1].people <= people * 1.05)):
             self.close()
@@ -59,7 +61,9 @@ class Run:
         return cluster
 
     @contextmanager
-    def new_cluster(self, width: int = 200, shards: int = 1, start: bool = True, **settings: Any) -> Iterator[Cluster]:
+    def new_cluster(
+        self, width: int = WIDTH, shards: int = 1, start: bool = True, **settings: Any
+    ) -> Iterator[Cluster]:
         """An empty cluster of the caller's own."""
         cluster = Cluster(Path(tempfile.mkdtemp(dir=self.folder)), width, shards, device=self.device, **settings)
         try:
@@ -75,6 +79,11 @@ class Run:
         """Ends the cluster that was kept, which frees its memory."""
         self._kept = None
         self._stack.close()
+
+
+def database_bytes(people: float, width: int = WIDTH) -> float:
+    """In memory, with both eyes."""
+    return people * 2 * width * ROWS * 2
 
 
 def cores() -> int:

@@ -5,12 +5,10 @@ import subprocess
 from collections.abc import Iterator
 
 from benches.cluster import Cluster
-from benches.harness import Row, Run, Target
+from benches.harness import WIDTH, Row, Run, Target
 from benches.people import resident, write_people
 from iris_mpc.trial import PARTIES
 from tests.upstream import encoder
-
-WIDTH = 200
 
 
 def measure(run: Run) -> Iterator[Row]:

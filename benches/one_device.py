@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benches.harness import Row, Run, Target
+from benches.harness import WIDTH, Row, Run, Target
 from benches.people import expect, strangers
-from benches.threads import WIDTH, Threads
+from benches.threads import Threads
 from iris_mpc.bench.measure import measure as measure_screen
 
 

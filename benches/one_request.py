@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import cast
 
-from benches.alone import PERSON_BYTES, Alone
-from benches.harness import Row, Run, Target
+from benches.alone import Alone
+from benches.harness import Row, Run, Target, database_bytes
 from iris_mpc.bench.bandwidth import copy_bandwidth
 from iris_mpc.bench.timing import median_seconds
 from iris_mpc.compute.backend import Backend
@@ -19,14 +19,14 @@ def measure(run: Run) -> Iterator[Row]:
     run.close()
     backend = select_backend(run.device, None)[0]
     copy = copy_bandwidth(backend.name, run.pick(1, 0), run.pick(1 << 30, 1 << 20))
-    most = int(0.95 * cast(CudaBackend, backend).spare_bytes()) // PERSON_BYTES if run.on_gpu else 48_000
+    most = int(0.95 * cast(CudaBackend, backend).spare_bytes() // database_bytes(1)) if run.on_gpu else 48_000
     for people in run.pick((most // 4, most), (64,)):
         seconds = _seconds(backend, people, run.pick(2, 0))
-        share = 100 * people * PERSON_BYTES / seconds / copy
+        share = 100 * database_bytes(people) / seconds / copy
         yield {
             "people": people,
             "ms": 1000 * seconds,
-            "database read, GB/s": people * PERSON_BYTES / seconds / 1e9,
+            "database read, GB/s": database_bytes(people) / seconds / 1e9,
             "copy, GB/s": copy / 1e9,
             "share of it, %": Target(share, least=80) if run.on_gpu and people == most else share,
         }

@@ -7,9 +7,8 @@ import numpy as np
 import psutil
 
 from benches.cluster import Cluster
-from benches.harness import MB, Row, Run
+from benches.harness import MB, Row, Run, database_bytes
 from benches.people import expect, strangers
-from iris_mpc.compute.backend import ROWS
 
 
 def measure(run: Run) -> Iterator[Row]:
@@ -31,7 +30,7 @@ def measure(run: Run) -> Iterator[Row]:
                     "people": size,
                     **_a_batch(cluster, processes, batch_size, batches),
                     "last shard's memory grew, MB": (_resident_bytes(processes[-1]) - empty) / MB,
-                    "of which the database": size / shards * 2 * cluster.width * ROWS * 2 / MB,
+                    "of which the database": database_bytes(size / shards, cluster.width) / MB,
                 }
 
 

@@ -5,11 +5,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benches.harness import Row, Run, Target
+from benches.harness import WIDTH, Row, Run, Target, database_bytes
 from benches.people import expect, strangers
-from benches.threads import WIDTH, Threads
+from benches.threads import Threads
 from iris_mpc.bench.bandwidth import host_bandwidth
-from iris_mpc.compute.backend import ROWS
 
 GPU_MEMORY_LIMIT = 256 << 20
 
@@ -33,7 +32,7 @@ def measure(run: Run) -> Iterator[Row]:
             gain, largest = rates[-1] / rates[0], batch_size == sizes[-1]
             row["x the smaller batch"] = Target(gain, least=3) if bus and largest else gain
             if bus:
-                use = 100 * 3 * streamed * people * 2 * WIDTH * ROWS * 2 / batch_s / bus
+                use = 100 * 3 * streamed * database_bytes(people) / batch_s / bus
                 row["bus in use, %"] = Target(use, least=85) if largest else use
             yield row
 

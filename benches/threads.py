@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from benches.harness import WIDTH
 from benches.people import expect, resident
 from iris_mpc.api import MAX_BATCH_SIZE, Kind, Result
 from iris_mpc.client import Person
@@ -24,7 +25,6 @@ from iris_mpc.server.party import Party
 from iris_mpc.server.settings import Settings, load_settings
 from iris_mpc.trial import PARTIES, init_cluster
 
-WIDTH = 200
 _ANSWER_S = 600
 
 

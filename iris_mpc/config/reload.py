@@ -1,6 +1,7 @@
 """The settings in force, and how a reload changes them while the party runs."""
 
 import asyncio
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypedDict
@@ -18,7 +19,8 @@ LIVE = {  # the settings that a reload applies
     *("batch_size", "batch_wait_ms", "request_timeout", "shutdown_timeout", "min_free_disk", "checkpoint"),
     *("refresh_interval_days", "clients", "log_level", "cluster_file", "key_file", "certificate_file"),
 }
-_FIXED_IN_CLUSTER = ("id", "width", "shards", "statistics")
+_IDENTITY = ("id", "width", "shards")  # a cluster file that differs in these is another cluster's
+_AGREED_TABLES = ("retention", "statistics")  # the parties compare these as they were at the start
 
 
 class ReloadReport(TypedDict):
@@ -84,8 +86,10 @@ def apply_live(old: Settings, wanted: Settings) -> Settings:
     """The old settings, with the wanted values of those that can change while running."""
     sources = {name: source for name, source in old.origin.sources.items() if not is_live(name)}
     sources |= {name: source for name, source in wanted.origin.sources.items() if is_live(name)}
-    same = all(getattr(old.cluster, name) == getattr(wanted.cluster, name) for name in _FIXED_IN_CLUSTER)
-    origin = replace(wanted.origin, sources=sources, cluster=wanted.cluster if same else old.cluster)
+    cluster = old.cluster
+    if all(getattr(cluster, name) == getattr(wanted.cluster, name) for name in _IDENTITY):
+        cluster = cluster.model_copy(update={"parties": wanted.cluster.parties})
+    origin = replace(wanted.origin, sources=sources, cluster=cluster)
     return old.model_copy(update={name: getattr(wanted, name) for name in LIVE}).with_origin(origin)
 
 
@@ -101,9 +105,13 @@ def _differences(old: Settings, new: Settings) -> Iterator[str]:
 
 
 def _cluster_differences(old: Cluster, new: Cluster) -> Iterator[str]:
-    for name in _FIXED_IN_CLUSTER:
+    for name in _IDENTITY:
         if getattr(old, name) != getattr(new, name):
             yield f"the cluster's {name}: {getattr(old, name)} -> {getattr(new, name)}"
+    for table in _AGREED_TABLES:
+        for (name, was), (_, wanted) in zip(getattr(old, table), getattr(new, table), strict=True):
+            if was != wanted:
+                yield f"{table}.{name}: {json.dumps(was)} -> {json.dumps(wanted)}"
     for party, (before, after) in enumerate(zip(old.parties, new.parties, strict=True)):
         if names := [name for name, value in after if getattr(before, name) != value]:
             yield f"party {party}'s card: {', '.join(names)}"

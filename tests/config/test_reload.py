@@ -72,3 +72,16 @@ def test_addresses_in_the_cluster_file_are_live_but_its_width_is_not(live):
     files.edit_toml(file, {"width": 256})
     assert live.reload()["needs_restart"] == ["the cluster's width: 200 -> 256"]
     assert live().cluster.width == 200
+
+
+def test_what_the_parties_must_agree_on_waits_for_a_restart_and_holds_up_no_card(live):
+    """With another retention than its peers', a party would fail every batch."""
+    file, terms = live().cluster_file, live().terms()
+    file.write_text(file.read_text().replace(live().cluster.parties[2].peer_addresses[0], "localhost:1"))
+    files.edit_toml(file, {"retention": {"trail_days": 7}})
+    assert live.reload()["needs_restart"] == ["retention.trail_days: 400.0 -> 7.0"]
+    file.write_text(file.read_text().replace("localhost:1", "localhost:2"))
+    files.edit_toml(file, {"statistics": {"collect": True}})
+    report = live.reload()
+    assert report["changed"] == ["party 2's card: peer_addresses"]
+    assert (report["needs_restart"][1:], live().terms()) == (["statistics.collect: false -> true"], terms)

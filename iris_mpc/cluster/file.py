@@ -75,9 +75,8 @@ class Cluster(Section):
     def dump(self) -> str:
         title = "# The cluster file. It holds no secret; every party and client has the same one."
         parts = [f"{title}\n{described_keys(self)}"]
-        parts += [f"[match]\n{described_keys(self.match)}", f"[screen]\n{described_keys(self.screen)}"]
-        optional = [name for name in ("retention", "statistics") if name in self.model_fields_set]
-        parts += [f"[{name}]\n{described_keys(getattr(self, name))}" for name in optional]
+        tables = [name for name in ("match", "screen", "retention", "statistics") if name in self.model_fields_set]
+        parts += [f"[{name}]\n{described_keys(getattr(self, name))}" for name in tables]
         parts += [f"[[parties]]  # party {i}\n{described_keys(card)}" for i, card in enumerate(self.parties)]
         return "\n".join(parts)
 

@@ -44,12 +44,15 @@ def validate(model: type[S], data: dict[str, Any], source: str) -> S:
 
 
 def described_keys(section: Section) -> str:
-    """The section's keys that have a value and a description, each under that description as a comment."""
+    """The keys that the section was given and that have a description, each under that description as a comment.
+
+    Defaults stay out, since a client of an older release refuses a cluster file with keys that it does not know.
+    """
     import tomlkit  # here, because clients only read, and it would slow their start
 
     document = tomlkit.document()
     for key, value in section:
-        if (description := type(section).model_fields[key].description) and value is not None:
+        if (description := type(section).model_fields[key].description) and key in section.model_fields_set:
             if key == "certificates":
                 value = [tomlkit.string(f"\n{pem}", multiline=True) for pem in value]
             document.add(tomlkit.comment(description)).add(key, value)

@@ -1,6 +1,7 @@
 import random
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -52,6 +53,12 @@ def test_a_new_cluster_has_the_new_rule_and_a_file_that_does_not_name_it_the_old
     assert "min_whole_cells" not in TEXT
     match = load("\n".join(line for line in TEXT.splitlines() if line not in lines)).match
     assert (match.slack, match.swapped, match.flipped, match.min_valid, match.min_dense) == (0, False, False, 0.4, 0.65)
+
+
+def test_a_file_that_is_written_again_gains_no_key_that_an_older_client_would_refuse(load):
+    cards = TEXT[TEXT.index("[[parties]]") :]
+    old = f'id = "c"\nwidth = 200\n[match]\nthreshold = 0.3\nmin_whole_cells = 0.85\n{cards}'
+    assert tomllib.loads(load(old).dump()) == tomllib.loads(old)
 
 
 def test_each_operator_creates_the_same_file():

@@ -18,7 +18,7 @@ from iris_mpc.cluster.names import with_names
 from iris_mpc.cluster.tls import PROBE, certificate_fault, pinned_context
 from iris_mpc.config.certificate import Certificate, credentials, expiry_warnings
 from iris_mpc.config.settings import Settings
-from iris_mpc.errors import IrisMpcError, LinkError, UnreachableError
+from iris_mpc.errors import IrisMpcError, LinkError
 from iris_mpc.net.channel.connect import NoAnswerError, probe
 from iris_mpc.net.meeting.terms import offers_nccl
 from iris_mpc.party.halt import read_halt
@@ -90,8 +90,8 @@ def _party(settings: Settings) -> Iterator[Diagnosis]:
         yield Diagnosis("fail", "party", with_names(halt.reason(), settings.cluster))
         return
     try:
-        reason = control.call(settings, "status")["reason"]
-    except UnreachableError:
+        reason = control.call(settings, "status", timeout_s=_CONNECT_TIMEOUT_S)["reason"]
+    except control.NotRunningError:
         for name in LISTEN_SETTINGS:
             bind(name, getattr(settings, name)).close()
         yield Diagnosis("ok", "party", "not running; its ports are free")

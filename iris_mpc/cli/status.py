@@ -56,7 +56,7 @@ def status(
             emit([f"A checkpoint is taken every {interval:,} {'batch' if interval == 1 else 'batches'}."])
         if departure := cluster.parties[0].departure:
             emit([f"{printable(departure)}."])
-        emit([f"Waiting for a second operator: {wish}." for wish in cluster.parties[0].wishes])
+        emit([f"Waiting for a second operator: {printable(wish)}." for wish in cluster.parties[0].wishes])
 
 
 def _reasons(parties: list[PartyStatus]) -> str:

@@ -58,7 +58,7 @@ def seal_into(
 
 def _seal(person: Person | Result, sealer: Sealer, held: set[_Held], lines: list[bytes]) -> SealResult:
     if isinstance(person, Result):
-        return SealResult(person.request_id, None, "rejected", False, person.error, person.error_code)
+        return SealResult(person.request_id, person.reference, "rejected", False, person.error, person.error_code)
     record = sealer.seal(person)
     if isinstance(record, Refusal):
         error = f"{person.source}: {record.message}" if person.source else record.message

@@ -36,6 +36,10 @@ _STATUSES: dict[type[IrisMpcError], int] = {ConfigError: 400, UnreachableError: 
 Handler = Callable[[Any], Awaitable[object]]  # from a command's decoded argument to its reply
 
 
+class NotRunningError(UnreachableError):
+    """Nothing listens on the data folder's socket."""
+
+
 def call(settings: Settings, command: str, argument: object = None, timeout_s: float | None = None) -> Any:
     """Runs a command in the party and waits for it. Raises the party's error, or UnreachableError."""
     with closing(HTTPConnection("localhost")) as connection:
@@ -45,7 +49,7 @@ def call(settings: Settings, command: str, argument: object = None, timeout_s: f
             with _address(settings.data_dir) as address:
                 connection.sock.connect(address)
         except (FileNotFoundError, ConnectionRefusedError):
-            raise UnreachableError(f"no party is running on {settings.data_dir}") from None
+            raise NotRunningError(f"no party is running on {settings.data_dir}") from None
         except OSError as error:
             raise ConfigError(f"cannot use the data folder {settings.data_dir}: {error.strerror}") from None
         try:

@@ -4,6 +4,7 @@ from functools import partial
 from iris_mpc.admin import doctor
 from iris_mpc.compute.cpu import CpuBackend, check, screen
 from iris_mpc.gallery.remote.rank import open_rendezvous
+from iris_mpc.service import control
 from iris_mpc.service.http.listener import bind
 from tests.support.clusters import new_cluster
 from tests.support.front import serving
@@ -61,3 +62,11 @@ def test_an_open_port_is_not_taken_for_a_peer(tmp_path, monkeypatch):
     cluster = new_cluster(tmp_path)
     with bind("peer_listen", cluster.settings(1).peer_listen):
         assert next(doctor._peer(1, cluster.settings(0))).level == "fail"
+
+
+def test_a_frozen_party_is_named_and_does_not_hold_the_doctor_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(doctor, "_CONNECT_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(control, "_LEAST_TIMEOUT_S", 0)
+    settings = new_cluster(tmp_path, device="cpu").settings(0)
+    with control.claim(settings.data_dir):
+        assert ("fail", "party", "party 0 did not answer in time") in doctor.examine(settings)

@@ -145,6 +145,11 @@ def test_status(parties):
     assert "cpu" in out and max(map(len, out.splitlines())) <= 80
 
 
+def test_what_a_party_says_of_a_waiting_command_cannot_steer_the_terminal(parties):
+    parties[0].status |= {"wishes": ["\x1b]0;title\x07"]}
+    assert "second operator: \\x1b]0;title\\x07." in run("status")[1]
+
+
 def test_status_shows_each_partys_release_and_people_and_a_shared_reason_once(parties):
     for number, party in enumerate(parties):
         party.status |= {"version": f"0.2.{number}", "people": 1100}

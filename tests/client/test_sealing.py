@@ -202,6 +202,12 @@ def test_sealing_all_day_checks_at_once_and_loses_nothing(cluster, tmp_path):
     assert (tmp_path / "plain").read_bytes() == (tmp_path / "b").read_bytes()
 
 
+def test_a_record_that_cannot_be_read_is_still_named_by_its_reference(cluster, tmp_path):
+    (tmp_path / "a").write_text(json_lines([{"reference": "case-7", "left": None}]))
+    [result] = Client.from_config(cluster.client_config).seal(read_people("a"), "day")
+    assert (result.status, result.reference) == ("rejected", "case-7")
+
+
 def test_known_matches_stay_with_a_record_that_is_sealed(cluster):
     sealer, persons = sealed(cluster, Person(*eyes(1)), Person(*eyes(1), known_matches=[7]))
     assert [sealer.prepare("enroll", person).copies[0].known_matches for person in persons] == [(), (7,)]

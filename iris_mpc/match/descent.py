@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iris_mpc.compute import TILE, Indices
-from iris_mpc.errors import CheckFailedError
 from iris_mpc.match.allowances import CLOSED, Account
+from iris_mpc.match.probe_walk import ProbeWalk, falsely_flagged
 from iris_mpc.match.scope import Scope, low_bits
 from iris_mpc.mpc import Session, and_gate, open_any
 from iris_mpc.mpc.shares import WORD, Bits, DeviceBits, HostBits, pack, unpack
 
 _FAN, _LONE_FAN = 32, 128  # the most parts of a group. A lone query has wider groups, which take fewer rounds.
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 256, 4096  # flagged people who are followed up in one pass
-_BITS_A_FLAG_LEFT = 64  # how many bits one step may open for each flag that a client has left in all
+_WORDS_AT_ONCE = 1 << 15  # of flags, which are gathered bit by bit
 _MOST_FRESH_STARTS = 32  # of one client. Each gives a party that cheats one more bit about everybody not yet reached.
 
 
@@ -159,7 +159,7 @@ class Descent:
         _require_each(parent, len(who))
         who, places = who[parent], TILE * start[parent] + bit
         chosen = followed(who, places)
-        self._open_people(clients[who[chosen]], places[chosen])
+        self._open_people(clients[who[chosen]], places[chosen], coin)
         return done
 
     def _open_tiles(self, client: int, flags: HostBits, tiles: Indices) -> None:
@@ -173,43 +173,33 @@ class Descent:
         _require_each(person // TILE, len(tiles))
         self._note(probe, places[person])
 
-    def _open_people(self, client: Indices, places: Indices) -> None:
-        """Opens which of a client's probes flag each of these people, a round for each step.
-
-        A step opens no more bits about a person than the allowance has left, or one word if that is less.
-        """
-        account, slots = self._account, self._slots(places)
+    def _open_people(self, client: Indices, places: Indices, coin: bytes) -> None:
+        """Opens which of a client's probes flag each of these people."""
+        if not len(places):
+            return
         probes, owner = self._probes_of(client)
-        at, end = np.searchsorted(owner, client), np.searchsorted(owner, client, "right")  # in `probes`
-        room, found = account.of_people(client, slots), [np.zeros((2, 0), np.int64)]
-        while len(active := np.flatnonzero((at < end) & (room >= 0) & ~account.stopped[client])):
-            whose = client[active]
-            bits = np.minimum(room[active], _BITS_A_FLAG_LEFT * account.left[whose] // np.bincount(whose)[whose])
-            bits = np.minimum(np.maximum(WORD, bits - bits % WORD), (end - at)[active])
-            account.charge(whose, slots[active], bits)
-            words = -(-bits // WORD)
-            person = active.repeat(words)
-            first = at[person] + WORD * (np.arange(len(person)) - np.searchsorted(person, person))
-            word, bit = np.nonzero(self._open_words(probes, first, end[person], places[person]))
-            found.append(np.stack([probes[first[word] + bit], person[word]]))
-            flags = np.bincount(person[word], minlength=len(places))[active]
-            account.settle(flags, room[active])
-            room[active] -= flags
-            at[active] += bits
-        probe, person = np.concatenate(found, 1)
-        _require_each(np.union1d(person, np.flatnonzero(at < end)), len(places))
-        self._note(probe, places[person])
+        first, end = np.searchsorted(owner, client), np.searchsorted(owner, client, "right")  # in `probes`
+        starts = first[:, None] + np.arange(0, (end - first).max(), WORD)
+        clear = self._words_at(probes, np.minimum(starts, len(probes)).ravel(), places.repeat(starts.shape[1]))
+        flags = (~clear).map(lambda words: words.reshape(starts.shape) & low_bits(end[:, None] - starts))
+        walk = ProbeWalk(self._session, self._account, client, self._slots(places), flags, end - first)
+        person, probe = walk.run(coin)
+        self._note(probes[first[person] + probe], places[person])
 
-    def _open_words(self, probes: Indices, first: Indices, end: Indices, places: Indices) -> NDArray[np.uint8]:
-        """[n, WORD]: the flags at each place of the `probes` from `first` on, and zero from `end` on."""
-        backend, xp = self._session.backend, self._session.xp
-        to_device, row_starts = backend.to_device, np.pad(probes, (0, WORD)) * len(self._tiles)
-        # One row more, since CuPy would compile other kernels for a single one.
-        start, place = (np.append(x, 0)[:, None] for x in (first, places))
-        index = to_device(row_starts)[to_device(start) + to_device(np.arange(WORD))] + to_device(place // TILE)
-        shifts = to_device((place % TILE).astype(np.uint32))
-        clear = self._clear.map(lambda words: backend.to_host(pack(xp, words.reshape(-1)[index] >> shifts & 1))[:-1])
-        return unpack(np, self._session.reveal((~clear).map(low_bits(end - first)[:, None].__and__)))
+    def _words_at(self, probes: Indices, first: Indices, places: Indices) -> HostBits:
+        """NOT the flags at each place, as a word of the `probes` from `first` on. Local."""
+        backend, xp, to_device = self._session.backend, self._session.xp, self._session.backend.to_device
+        row_starts, bits = to_device(np.pad(probes, (0, WORD)) * len(self._tiles)), to_device(np.arange(WORD))
+
+        def words_from(at: int) -> HostBits:
+            # One row more, since CuPy would compile other kernels for a single one.
+            start, place = (np.append(x[at : at + _WORDS_AT_ONCE], 0)[:, None] for x in (first, places))
+            index = row_starts[to_device(start) + bits] + to_device(place // TILE)
+            shifts = to_device((place % TILE).astype(np.uint32))
+            return self._clear.map(lambda words: backend.to_host(pack(xp, words.reshape(-1)[index] >> shifts & 1))[:-1])
+
+        parts = map(words_from, range(0, len(first), _WORDS_AT_ONCE))
+        return Bits(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _note(self, probe: Indices, places: Indices) -> None:
         self._found.append(np.stack([probe, places]))
@@ -240,6 +230,5 @@ def _spans(tiles: int, fan: int, clients: int) -> list[int]:
 
 
 def _require_each(parents: Indices, count: int) -> None:
-    """An OR that was opened as 1 must have a part that is. Otherwise a cheater could read signs that nobody counts."""
     if len(np.unique(parents)) < count:
-        raise CheckFailedError("a group was flagged although none of its pairs is: some party has computed falsely")
+        raise falsely_flagged()

@@ -1,5 +1,7 @@
 """The opening of flags under allowances, from shares of flags that the test chooses."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -165,3 +167,49 @@ def test_nothing_is_opened_if_the_parties_differ_on_an_allowance(monkeypatch):
     errors = descend(np.ones((1, 2, 20), bool), [allowed([0, 0], flags) for flags in (5, 5, 6)])
     assert all(isinstance(error, LinkError) for error in errors)
     assert cheater.openings == 0
+
+
+@pytest.mark.parametrize(("flagged", "captures", "more_rounds"), [(1, 1, 8), (40, 1, 8), (256, 1, 10), (40, 3, 14)])
+def test_the_rounds_that_flags_add_to_a_full_batch(monkeypatch, flagged, captures, more_rounds):
+    rounds, exchange = [], MemoryLink.exchange
+    monkeypatch.setattr(MemoryLink, "exchange", lambda link, *x: rounds.append(link.party) or exchange(link, *x))
+    flags, allowances = np.zeros((3, 256, 1100), bool), allowed([0] * 256, of_each_person=24)
+    descend(flags, allowances)
+    without = rounds.count(0)
+    for capture in range(captures):
+        flags[0, np.arange(flagged) + 100 * capture, 4 * np.arange(flagged)] = True
+    assert np.array_equal(agreed(descend(flags, allowances))[0], flags)
+    assert rounds.count(0) - 2 * without == more_rounds
+
+
+@settings(max_examples=15)
+@given(seed=seeds, allowance=st.sampled_from([0, 3, 24]), people=st.sampled_from([5, 250]))
+def test_skipping_opens_just_the_flags_that_a_word_at_a_time_would(seed, allowance, people):
+    rng = np.random.default_rng(seed)
+    flags = sparse(rng, (3, 250, people), rng.choice([0.001, 0.01, 0.05, 0.5], people))
+    opened, _, spent = agreed(descend(flags, allowed([0] * 250, of_each_person=allowance)))
+    by_probe = flags.reshape(750, people)
+    before_its_word = (by_probe.cumsum(0) - by_probe)[np.arange(750) // 32 * 32]
+    assert np.array_equal(opened.reshape(750, people), by_probe & (before_its_word <= allowance))
+    assert spent.shown[2].sum() == opened.sum()
+    assert sorted(spent.crowded[1]) == np.flatnonzero(by_probe.sum(0) > allowance).tolist()
+
+
+def test_a_party_that_takes_a_skip_and_hangs_up_is_charged_for_the_one_flag_that_it_has_placed(monkeypatch):
+    flags, shown, cheater = np.zeros((2, 128, 20), bool), [[], [], []], Cheater(monkeypatch, 2)
+    flags[0, 70:, 3] = flags[1, ::50, 3] = True
+    cheater.hang_up_in = 2
+    assert all(isinstance(error, LinkError) for error in descend(flags, allowed([0] * 128, 24), shown=shown))
+    assert cheater.taken.any(1).tolist() == [False] * 2 + [True] * 6
+    assert [part.T.tolist() for (part,) in shown[:2]] == [[[0, 3, 1]]] * 2
+
+
+@pytest.mark.parametrize("skip", [1, 2])
+def test_a_stretch_that_is_flagged_falsely_fails_a_check(monkeypatch, skip):
+    """In the first skip the lie points before the only flag, and in the second behind it."""
+    reshare, calls = opening.reshare, itertools.count()
+    monkeypatch.setattr(opening, "reshare", lambda s, part: reshare(s, part ^ (s.party == 2 and next(calls) == skip)))
+    flags = np.zeros((2, 128, 20), bool)
+    flags[0, 70, 3] = True
+    errors = descend(flags, allowed([0] * 128, 24))
+    assert all(isinstance(error, CheckFailedError) and "flagged although" in str(error) for error in errors)

@@ -1,3 +1,5 @@
+import gc
+
 from hypothesis import HealthCheck, settings
 
 from tests.mockcard.fixtures import any_card, mock_card, mock_card_in_subprocesses  # noqa: F401
@@ -12,3 +14,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     why = "on a real GPU, give each array an allocation of its own, so that compute-sanitizer knows its bounds"
     parser.addoption("--unpooled", action="store_true", help=why)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that torch, CuPy and the other libraries have loaded

@@ -38,8 +38,10 @@ def record(number, **fields):
 @pytest.fixture
 def release(tmp_path):
     """The folder with its source."""
-    shutil.unpack_archive(FROZEN, tmp_path / "release", filter="data")
-    return tmp_path / "release"
+    shutil.unpack_archive(FROZEN, folder := tmp_path / "release", filter="data")
+    compile_kernels = [sys.executable, "-c", "import iris_mpc.compute.cpu"]  # or each of its three parties would
+    subprocess.run(compile_kernels, cwd=folder, env=os.environ | {"PYTHONPATH": str(folder)}, check=True)
+    return folder
 
 
 def test_the_frozen_source_is_the_release():

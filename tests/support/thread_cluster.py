@@ -1,5 +1,6 @@
 """Three real parties, with real stores, as threads of the test. Any of them can be made to crash at a chosen step."""
 
+import itertools
 import secrets
 import shutil
 import threading
@@ -202,9 +203,10 @@ class ThreadCluster:
         return [self.members[n].monitor.not_ready if n in self.members else "stopped" for n in PARTIES]
 
     def wait(self, condition, timeout_s=60):
-        deadline = time.monotonic() + timeout_s
+        deadline, polls = time.monotonic() + timeout_s, itertools.count()
         while not condition():
-            self._check(self.members.values())
+            if next(polls) % 25 == 0:  # reading the metrics at every poll would slow the parties' threads
+                self._check(self.members.values())
             assert time.monotonic() < deadline, self.reasons()
             time.sleep(0.002)
 

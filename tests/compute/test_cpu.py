@@ -172,7 +172,7 @@ def test_products_where_the_estimate_is_worst(prime, quads):
     entries = np.r_[largest, -largest, 1, -1, edges, edges - 1, -edges, -edges - 1]
     residues = np.arange(prime)
     tile = np.tile(entries.astype(np.int16).repeat(2), (2, quads, 1))
-    matrix = screen._matrices(prime, np.tile(residues.astype(np.uint16)[:, None], (1, 1, 4 * quads)))
+    matrix = screen._matrices(prime, np.tile(residues.astype(np.uint16)[:, None, None], 4 * quads), np.arange(1))
     highs, found = np.empty((quads, TILE), np.int32), np.empty((prime, TILE), np.int32)
     halves = [half.ctypes.data for half in tile]
     product.multiply(prime, matrix.ctypes.data, prime, *halves, quads, highs.ctypes.data, found.ctypes.data)

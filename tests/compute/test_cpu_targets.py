@@ -9,7 +9,8 @@ import llvmlite.binding
 import pytest
 
 START = ["-c", "from iris_mpc.compute.cpu import CpuBackend; CpuBackend()"]
-EXACT = ["-q", "-p", "no:cacheprovider", __file__.replace("_targets", ""), "-k", "scores or products"]
+FILES = [__file__.replace("_targets", ""), __file__.replace("compute/test_cpu_targets", "mpc/test_arithmetic")]
+EXACT = ["-q", "-p", "no:cacheprovider", *FILES, "-k", "scores or products or test_arithmetic"]
 
 
 def start(arguments, **variables):

@@ -37,6 +37,13 @@ def test_combine(width):
         assert np.array_equal(CpuBackend().combine(terms, p), sum(a.astype(int) * factor for a, factor in terms) % p)
 
 
+def test_combine_at_every_length_round_a_register(width):
+    x, y = eyes(width, 1)[:2, :, 0]
+    for length in range(70):
+        found = CpuBackend().combine([(x[:length], 12_345), (y[:length], -1)], PRIME[width])
+        assert np.array_equal(found, (12_345 * x.astype(int) - y)[:length] % PRIME[width])
+
+
 @pytest.mark.parametrize("lines", [((-1, 0), (-1, 1)), ((1, 0), (-1, 1)), ((1, 1), (-1, 0))])
 def test_choose(width, lines):
     x = eyes(width, 32).ravel()

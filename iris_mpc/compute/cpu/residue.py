@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from iris_mpc.compute.backend import PRIME, Stream
 from iris_mpc.compute.cpu import chacha
 from iris_mpc.compute.cpu.jit import INT, Array, kernel, reads, writes
+from iris_mpc.compute.cpu.runs import butterflies, each_times, fifths, inverse_of, montgomery, three_products
 
 _DRAWN_AT_ONCE = 1 << 16  # so that their keystream stays in the cache
 _inlined: Callable[[Callable[..., Array]], Callable[..., Array]] = numba.njit(inline="always")
@@ -37,8 +38,15 @@ def combine(terms: Sequence[tuple[Array, int]], modulus: int) -> Array:
     (shape,) = {array.shape for array, _ in terms}
     (x, a), (y, b), (z, c) = list(terms) + [(terms[0][0], 0)] * (3 - len(terms))
     out = np.empty(shape, np.uint16)
-    _combine(x.ravel(), y.ravel(), z.ravel(), a % modulus, b % modulus, c % modulus, modulus, out.ravel())
+    factors = montgomery([a % modulus, b % modulus, c % modulus], modulus)
+    _combine(x.ravel(), y.ravel(), z.ravel(), factors, modulus, inverse_of(modulus), out.ravel())
     return out
+
+
+@kernel(*[reads("uint16", 1)] * 4, INT, INT, writes("uint16", 1))
+def _combine(x: Array, y: Array, z: Array, factors: Array, p: int, inverse: int, out: Array) -> None:
+    first, second, third = x.ctypes.data, y.ctypes.data, z.ctypes.data
+    three_products(p, inverse, len(out), first, second, third, factors.ctypes.data, out.ctypes.data)
 
 
 def choose(words: Array, x: Array, if_clear: tuple[int, int], if_set: tuple[int, int], modulus: int) -> Array:
@@ -49,51 +57,29 @@ def choose(words: Array, x: Array, if_clear: tuple[int, int], if_set: tuple[int,
     return out
 
 
-@_inlined
-def _below(x: Array, bound: Array) -> Array:
-    """x less `bound`, if that is not negative."""
-    return min(uint32(x), uint32(x - bound))
-
-
-@_inlined
-def _ratio(factor: Array, p: Array) -> Array:
-    return np.uint16((factor << 16) // p)
-
-
-@_inlined
-def _times(x: Array, factor: Array, ratio: Array, p: Array) -> Array:
-    """x times the factor, below 2p, for x below 2^16. The quotient comes from `_ratio`, by Shoup's method."""
-    return uint32(uint32(x * factor) - uint32((uint32(x * ratio) >> uint32(16)) * p))
-
-
-@kernel(*[reads("uint16", 1)] * 3, INT, INT, INT, INT, writes("uint16", 1))
-def _combine(x: Array, y: Array, z: Array, a: Array, b: Array, c: Array, modulus: int, out: Array) -> None:
-    ra, rb, rc = _ratio(a, modulus), _ratio(b, modulus), _ratio(c, modulus)
-    fa, fb, fc, p = uint32(a), uint32(b), uint32(c), uint32(modulus)
-    for i in range(len(out)):
-        total = _times(x[i], fa, ra, p) + _times(y[i], fb, rb, p) + _times(z[i], fc, rc, p)
-        out[i] = _below(_below(_below(total, uint32(4 * p)), uint32(2 * p)), p)
-
-
 @kernel(reads("uint8", 1), reads("uint16", 1), INT, INT, INT, INT, INT, writes("uint16", 1))
 def _choose(bits: Array, x: Array, sign0: int, add0: int, sign1: int, add1: int, p: int, out: Array) -> None:
     add0, add1 = add0 + p * (sign0 < 0), add1 + p * (sign1 < 0)
     for i in range(len(out)):
         if_clear, if_set = uint32(x[i] * sign0 + add0), uint32(x[i] * sign1 + add1)
-        out[i] = _below(if_set if bits[i] else if_clear, uint32(p))
+        chosen = uint32(if_set if bits[i] else if_clear)
+        out[i] = min(chosen, uint32(chosen - uint32(p)))
 
 
 def scale(x: Array, eyes: NDArray[np.int64], order: NDArray[np.int64], factors: NDArray[np.uint16], out: Array) -> None:
     p = PRIME[len(order)]
-    ratios = ((factors.astype(np.uint32) << 16) // p).astype(np.uint16)
-    for eye, target in zip(eyes, out.reshape(len(eyes), *factors.shape), strict=True):
-        _scale(x[eye][order].ravel(), factors.ravel(), ratios.ravel(), p, target.ravel())
+    if (eyes < 0).any() or (eyes >= len(x)).any() or (order < 0).any() or (order >= x.shape[1]).any():
+        raise ValueError(f"these eyes and columns cannot be taken from rows {x.shape}")
+    rows, out = np.ascontiguousarray(x), out.reshape(len(eyes), len(order), x.shape[2])
+    _scale(rows, eyes, order, montgomery(factors, p).reshape(out.shape[1:]), p, inverse_of(p), out)
 
 
-@kernel(*[reads("uint16", 1)] * 3, INT, writes("uint16", 1))
-def _scale(x: Array, factors: Array, ratios: Array, p: int, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = _below(_times(x[i], factors[i], ratios[i], uint32(p)), uint32(p))
+@kernel(reads("uint16", 3), *[reads("int64", 1)] * 2, reads("uint16", 2), INT, INT, writes("uint16", 3))
+def _scale(x: Array, eyes: Array, order: Array, factors: Array, p: int, inverse: int, out: Array) -> None:
+    for i, eye in enumerate(eyes):
+        for j, column in enumerate(order):
+            source, target = x[eye, column].ctypes.data, out[i, j].ctypes.data
+            each_times(p, inverse, out.shape[2], source, factors[j].ctypes.data, target)
 
 
 def correlate(x: Array, y: Array, pairs: NDArray[np.int64], shifts: range) -> Array:
@@ -126,47 +112,28 @@ def _correlate(x: Array, y: Array, pairs: Array, offsets: Array, p: int, out: Ar
 def transform(parts: Sequence[Array], roots: NDArray[np.int64], out: Array) -> None:
     """Stockham's fast transform, which has long runs of one twiddle since all rows go through it together."""
     p = PRIME[len(roots)]
-    roots, ratios = roots.astype(np.uint16), ((roots << 16) // p).astype(np.uint16)
+    powers = montgomery(roots[np.outer(np.arange(len(roots)), range(1, 5)) % len(roots)], p)
     work = np.empty((2, *out.shape[1:]), np.uint16)
     for eye, target in enumerate(out):
         np.concatenate([part[eye] for part in parts], 1, out=work[0])
-        _transform(work.reshape(2, -1), roots, ratios, p, target.ravel())
+        _transform(work.reshape(2, -1), powers, p, inverse_of(p), target.ravel())
 
 
-@_inlined
-def _butterflies(even: Array, odd: Array, root: Array, ratio: Array, p: Array, plus: Array, minus: Array) -> None:
-    for i in range(len(plus)):
-        x, turned = even[i], _below(_times(odd[i], root, ratio, p), p)
-        plus[i], minus[i] = _below(x + turned, p), _below(x + p - turned, p)
-
-
-@_inlined
-def _fifths(x: Array, roots: Array, ratios: Array, power: int, p: Array, out: Array) -> None:
-    """The sum of the five runs of x, the j-th times the root to j x `power`."""
-    run, width = len(out), len(roots)
-    for i in range(run):
-        out[i] = x[i]
-    for j in range(1, 5):
-        term, root, ratio = x[j * run :], roots[j * power % width], ratios[j * power % width]
-        for i in range(run):
-            out[i] = _below(_below(out[i] + _times(term[i], root, ratio, p), uint32(2 * p)), p)
-
-
-@kernel(writes("uint16", 2), reads("uint16", 1), reads("uint16", 1), INT, writes("uint16", 1))
-def _transform(work: Array, roots: Array, ratios: Array, modulus: int, out: Array) -> None:
-    width, p = len(roots), uint32(modulus)
-    done, run, side = 1, len(out), 0  # the data are [done frequencies, run]
+@kernel(writes("uint16", 2), reads("uint16", 2), INT, INT, writes("uint16", 1))
+def _transform(work: Array, powers: Array, p: int, inverse: int, out: Array) -> None:
+    """`powers` has the first four of each root."""
+    width, done, run, side = len(powers), 1, len(out), 0  # the data are [done frequencies, run]
     while done < width:
         radix = 5 if width // done % 5 == 0 else 2
         run //= radix
         source, target = work[side], out if done * radix == width else work[1 - side]
         step = width // (done * radix)
         for f in range(done):
-            x = source[f * radix * run :]
+            x = source[f * radix * run :].ctypes.data
             if radix == 2:
-                plus, minus = target[f * run :][:run], target[(f + done) * run :]
-                _butterflies(x, x[run:], roots[f * step], ratios[f * step], p, plus, minus)
+                plus, minus = target[f * run :].ctypes.data, target[(f + done) * run :].ctypes.data
+                butterflies(p, inverse, run, x, powers[f * step, 0], plus, minus)
             else:
                 for g in range(f, 5 * done, done):
-                    _fifths(x, roots, ratios, g * step, p, target[g * run :][:run])
+                    fifths(p, inverse, run, x, powers[g * step].ctypes.data, target[g * run :].ctypes.data)
         done, side = done * radix, 1 - side

@@ -68,7 +68,8 @@ def prepare(probes: Array, addends: Array, bits: int) -> Probes:
     p, order, batches = PRIME[width], folding.order(width), []
     for eye, start in itertools.product(range(eyes), range(0, queries, _BATCH)):
         chosen = slice(start, start + _BATCH)
-        batches.append((eye, chosen, _matrices(p, probes[chosen, eye].swapaxes(0, 1)[order])))
+        all_eyes = probes[chosen].reshape(-1, eyes * width, rows)
+        batches.append((eye, chosen, _matrices(p, all_eyes, eye * width + order)))
     return Probes(queries, eyes, width, bits, np.ascontiguousarray(addends.T, np.int64) * 2**16 % p, batches)
 
 
@@ -100,20 +101,22 @@ def scores(probes: Probes, table: CpuTable, first: int, tiles: int, dither: tupl
 def _transform(width: int) -> _Transform:
     p = PRIME[width]
     weights = (folding.weights(width) * 2**16 % p).astype(np.uint16)
-    return _Transform(p, pow(-p, -1, 2**16), folding.families(width), _matrices(p, weights))
+    matrices = _matrices(p, weights.swapaxes(0, 1), np.arange(FOLDS))
+    return _Transform(p, pow(-p, -1, 2**16), folding.families(width), matrices)
 
 
-def _matrices(prime: int, residues: Array) -> NDArray[np.int16]:
-    """Residues [matrices, rows, terms] in the form that `multiply` reads."""
-    matrices = np.empty((*residues.shape[:2], 2 * ROW_WORDS), np.int16)
-    _fill(prime, np.ascontiguousarray(residues).reshape(-1, residues.shape[2]), matrices.reshape(-1, 2 * ROW_WORDS))
+def _matrices(prime: int, residues: Array, which: NDArray[np.int64]) -> NDArray[np.int16]:
+    """Some matrices of residues [rows, matrices, terms], one after the other, in the form that `multiply` reads."""
+    matrices = np.empty((len(which), len(residues), 2 * ROW_WORDS), np.int16)
+    _fill(prime, np.ascontiguousarray(residues), which, matrices)
     return matrices
 
 
-@kernel(INT, reads("uint16", 2), writes("int16", 2))
-def _fill(prime: int, residues: Array, rows: Array) -> None:
-    for i in range(len(rows)):
-        fill_row(prime, residues[i], rows[i])
+@kernel(INT, reads("uint16", 3), reads("int64", 1), writes("int16", 3))
+def _fill(prime: int, residues: Array, which: Array, matrices: Array) -> None:
+    for row in range(len(residues)):
+        for i, matrix in enumerate(which):
+            fill_row(prime, residues[row, matrix], matrices[i, row])
 
 
 @kernel(reads("uint32", 3), writes("uint32", 3), INT)

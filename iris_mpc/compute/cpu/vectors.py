@@ -30,6 +30,11 @@ LANES, _PMADDWD, _PMADDUBSW, VNNI = next(
     ),
     (4, None, None, False),
 )
+_PMULHUW = {  # by the uint16 in a register, the instruction for the high halves of their products
+    count: name
+    for feature, count, name in (("+avx512bw", 32, "avx512.pmulhu.w.512"), ("+avx2", 16, "avx2.pmulhu.w"))
+    if feature in _FEATURES
+}
 WORDS, HALVES, BYTES = ir.VectorType(I32, LANES), ir.VectorType(I16, 2 * LANES), ir.VectorType(I8, 4 * LANES)
 
 
@@ -88,6 +93,13 @@ class Vectors:
     def by_halves(self, operation: Callable[..., Value], *registers: Value) -> Value:
         """An operation of the builder on each int16 of the registers."""
         return self.b.bitcast(operation(*(self.b.bitcast(register, HALVES) for register in registers)), WORDS)
+
+    def high_halves(self, x: Value, y: Value) -> Value:
+        """Of the products of two vectors of uint16. Left to itself, LLVM would keep them 32 bits wide."""
+        if name := _PMULHUW.get(x.type.count):
+            return self._call(f"llvm.x86.{name}", x.type, x, y)
+        b, wide = self.b, ir.VectorType(I32, x.type.count)
+        return b.trunc(b.lshr(b.mul(b.zext(x, wide), b.zext(y, wide)), wide(16)), x.type)
 
     def add_half_products(self, total: Value, x: Value, y: Value) -> Value:
         """Adds to each word the products of the two int16 in the same word of x and y."""

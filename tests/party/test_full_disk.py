@@ -6,11 +6,12 @@ import sys
 
 import pytest
 
-from iris_mpc.store import database
+from iris_mpc.refusals import Code, Refusal
+from iris_mpc.store import database, folder
 from tests.support import damage, stores
 from tests.support.model import Ask, enroll, found, person
 from tests.support.small_disk import on_small_disk
-from tests.support.thread_cluster import ThreadCluster
+from tests.support.thread_cluster import ThreadCluster, split
 
 PEOPLE = 18
 
@@ -42,6 +43,36 @@ def test_deletions_checks_and_restarts_go_on_while_every_freed_byte_is_taken(tmp
             assert enroll(cluster, [99]) == [PEOPLE + 1]
 
     monkeypatch.setattr(database, "FULL_PAUSE_S", 0)
+    on_small_disk(tmp_path / "disk", 8, test)
+
+
+def sent_back(cluster, requests):
+    """For each request, why party 0 has sent it back, or None if it has answered."""
+    copies = split(requests)
+    for party, jobs in enumerate(copies):
+        cluster.members[party].inbox.submit(jobs)
+    causes = [(error := job.answer.exception(60)) and str(error) for job in copies[0]]
+    for party, jobs in enumerate(copies):
+        cluster.members[party].inbox.withdraw(jobs, "the client has gone")
+    return causes
+
+
+def test_checks_leave_the_end_of_the_reserve_to_deletions(tmp_path, monkeypatch):
+    def test(disk):
+        cluster = ThreadCluster(tmp_path / "cluster", min_free_disk="1MiB")
+        cluster.configure(0, data_dir=disk.path / "data")
+        with cluster:
+            enroll(cluster, range(4))
+            disk.fill()
+            refused = [Ask("check", extra={"refusal": Refusal(Code.BAD_REQUEST, "only for the trail")})] * 200
+            cause = next(filter(None, (sent_back(cluster, refused)[0] for _ in range(40))))
+            assert cause == "the disk of party 0 is full, and the room that is left is kept for deletions"
+            assert sent_back(cluster, [Ask("check", person(1)), Ask("delete", serial_id=2)]) == [cause] * 2
+            deleted = cluster.run(*(Ask("delete", serial_id=serial_id) for serial_id in (1, 3, 4)))
+            assert [result.status for result in deleted] == ["deleted"] * 3
+            assert (found(cluster, [0, 1]), cluster.counted("epochs")) == ([None, 2], 1)
+
+    monkeypatch.setattr(folder, "RESERVE_BYTES", 600_000)
     on_small_disk(tmp_path / "disk", 8, test)
 
 

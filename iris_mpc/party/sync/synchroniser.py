@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
 import msgspec
@@ -17,6 +17,7 @@ from iris_mpc.gallery.schedule import CheckpointSchedule
 from iris_mpc.gallery.shard import ShardStatus
 from iris_mpc.net.channel.channel import printable
 from iris_mpc.net.link import Link
+from iris_mpc.party.batch.job import Job
 from iris_mpc.party.monitor import Monitor
 from iris_mpc.party.queue.inbox import Inbox
 from iris_mpc.party.sync.agreement import Agreement, agree
@@ -54,6 +55,9 @@ class Synchroniser:
         A `brief` exchange leaves out the buffers' padding, and no batch follows from it.
         """
         inbox, shards = self._inbox, self._gallery.status()
+        if self._store.takes_only_erasures:
+            cause = f"the disk of party {link.party} is full, and the room that is left is kept for deletions"
+            inbox.withdraw(_all_but_first_deletions(inbox.snapshot()[0], running), cause, for_good=False)
         queued, deleted = inbox.snapshot()
         queued = {queue_id: job for queue_id, job in queued.items() if queue_id not in running}
         self.schedule.observe(shards)
@@ -144,6 +148,15 @@ def _swap_states(link: Link, own: SyncState, *, brief: bool) -> list[SyncState]:
             raise LinkError(f"party {peer} sent a bad state: {printable(str(error))}") from None
     link.gathered([msgspec.msgpack.encode(states[party]) for party in range(3)])
     return [states[party] for party in range(3)]
+
+
+def _all_but_first_deletions(queued: Mapping[str, Job], running: Collection[str]) -> Iterator[Job]:
+    """A deletion behind another job of its client is among them, since it must not overtake that."""
+    clients = set()
+    for queue_id, job in queued.items():
+        if queue_id not in running and (job.kind.effect != "erase" or job.client in clients):
+            clients.add(job.client)
+            yield job
 
 
 def _gist(state: SyncState) -> SyncState:

@@ -183,6 +183,8 @@ class FifoGroups:
                 log.warning("a request has not reached all three parties", message_id=run[-1].message.id)
             self._count("stalled")
             group.stalled = True
+        elif run[-1] in group.pending:  # it was sent back, perhaps at once
+            await asyncio.sleep(TICK_S)
 
     def _conclude(self, group: _FifoGroup, pending: Pending, answer: Answer) -> None:
         key = pending.key

@@ -12,7 +12,7 @@ import iris_mpc
 ROOT = Path(iris_mpc.__file__).parent
 LAYERS = [
     {"errors", "api", "backoff"},
-    {"kinds", "refusals"},
+    {"kinds", "refusals", "disk"},
     {"iris"},
     {"cluster", "compute"},
     {"net", "client", "config"},

@@ -12,14 +12,14 @@ from iris_mpc.party.history.history import open_store
 from iris_mpc.store.backup import dump, load, snapshot
 from iris_mpc.store.backup_file import BackupHeader, read_backup, write_backup
 from iris_mpc.store.engine import locate
+from iris_mpc.store.party_row import Owner
 from iris_mpc.store.records import Head
 
 
 def back_up(settings: Settings, path: Path) -> BackupHeader:
     """The party may be running, under this release or an older one."""
     refuse_existing([path])
-    url = settings.database_url.get_secret_value() if settings.database_url else None
-    with snapshot(locate(url, settings.data_dir)) as connection:
+    with snapshot(locate(settings.database_url, settings.data_dir)) as connection:
         header, rows = dump(connection)
         _check_owner(header, settings, "the database")
         write_backup(path, chain([header], rows))
@@ -52,10 +52,5 @@ def _would_lose(present: Head, restored: Head) -> bool:
 
 
 def _check_owner(header: BackupHeader, settings: Settings, what: str) -> None:
-    for name, theirs, ours in (
-        ("cluster", header.cluster_id, settings.cluster.id),
-        ("party", header.party, settings.party),
-        ("width", header.width, settings.cluster.width),
-    ):
-        if theirs != ours:
-            raise ConfigError(f"{what} belongs to {name} {theirs}, not {ours}")
+    owner = Owner(settings.cluster.id, settings.party, settings.cluster.width)
+    owner.require(Owner(header.cluster_id, header.party, header.width), what)

@@ -15,7 +15,7 @@ from iris_mpc.store.sqlite_files import beside
 
 def check_database(settings: Settings) -> str:
     """Returns what was found. Raises StoreError or ConfigError if the party could not serve from it."""
-    place = locate(settings.database_url.get_secret_value() if settings.database_url else None, settings.data_dir)
+    place = locate(settings.database_url, settings.data_dir)
     return _check_file(place) if isinstance(place, Path) else _check_server(place)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
+from iris_mpc.disk import sync
 from iris_mpc.errors import ConfigError
 
 _TAIL_BYTES = 1 << 16
@@ -28,11 +29,7 @@ class LineFile:
         except BlockingIOError:
             os.close(self._descriptor)
             raise ConfigError(f"{self.path} is in use by another command") from None
-        folder = os.open(self.path.resolve().parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)  # or a loss of power could take the new file's name
-        finally:
-            os.close(folder)
+        sync(self.path.resolve().parent)  # or a loss of power could take the new file's name
         return self
 
     def __exit__(self, *_: object) -> None:

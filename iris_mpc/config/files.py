@@ -1,9 +1,7 @@
 """Writing the files that operators keep: keys, credentials and settings."""
 
 import os
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +9,7 @@ import tomlkit
 
 from iris_mpc.cluster.toml import read_toml
 from iris_mpc.config.sources import NO_FILE, flatten
+from iris_mpc.disk import replacing
 from iris_mpc.errors import ConfigError
 
 PRIVATE, PUBLIC = 0o600, 0o644
@@ -23,13 +22,13 @@ def refuse_existing(paths: Iterable[Path]) -> None:
 
 
 def write(path: Path, text: str, mode: int = PRIVATE) -> None:
-    with _replacing(path, text) as new:
+    with replacing(path, [text.encode()]) as new:
         new.chmod(mode)
 
 
 def rewrite(path: Path, text: str, check: Callable[[Path], object] = Path.stat) -> None:
     """Replaces the content of a file, unless `check` raises on the new one. It keeps its owner and permissions."""
-    with _replacing(path.resolve(), text) as new:
+    with replacing(path.resolve(), [text.encode()]) as new:
         copy_access(path, new)
         try:
             check(new)
@@ -42,24 +41,6 @@ def copy_access(model: Path, path: Path) -> None:
     status = model.stat()
     os.chown(path, status.st_uid, status.st_gid)
     path.chmod(status.st_mode & 0o777)
-
-
-@contextmanager
-def _replacing(path: Path, text: str) -> Iterator[Path]:
-    """A private file with this text, which on exit takes the place of `path` in one step."""
-    try:
-        handle, name = tempfile.mkstemp(dir=path.parent, prefix=".new-")
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
-    try:
-        with os.fdopen(handle, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(handle)
-        yield Path(name)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
 
 
 def edit_toml(path: Path, changes: Mapping[str, Any], check: Callable[[Path], object] = read_toml) -> None:

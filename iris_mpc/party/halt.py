@@ -17,6 +17,7 @@ import structlog
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from iris_mpc.disk import sync
 from iris_mpc.errors import summary
 from iris_mpc.net.channel.channel import printable
 
@@ -146,8 +147,4 @@ def _fill(file: Path, data: bytes) -> None:
 
 def _move(source: Path, target: Path) -> None:
     source.replace(target)
-    folder = os.open(target.parent, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync(target.parent)

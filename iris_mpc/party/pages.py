@@ -25,7 +25,7 @@ from iris_mpc.cluster.pages import (
 from iris_mpc.gallery.index import Index
 from iris_mpc.iris.orientation import Orientation
 from iris_mpc.iris.settings import BOTH, LEFT, RIGHT
-from iris_mpc.store.facts import Finding, TrailRecord, serial_key
+from iris_mpc.store.facts import Finding, TrailRecord, kind_of, serial_key
 from iris_mpc.store.records import Head
 
 if TYPE_CHECKING:
@@ -88,11 +88,10 @@ def duplicates_page(query: PageQuery, view: Viewpoint) -> RowPage[Duplicate]:
 
 def trail_page(query: TrailQuery, view: Viewpoint) -> TrailPage:
     """It takes the store's connection for a few records at a time. A damaged record is left out."""
-    from iris_mpc.store import trail  # here, since the ports must open before the database's library has loaded
-
-    store, head, kept_since = view.store(), view.head, trail.kept_since(view.head)
+    store, head = view.store(), view.head
+    kept_since = dict(head.expired).get(kind_of(TrailRecord), 0)
     since = max(kept_since, math.ceil(query.since.timestamp()) if query.since else 0)
-    first = bytes.fromhex(query.after) + b"\0" if query.after else serial_key(trail.last_record_before(store, since))
+    first = bytes.fromhex(query.after) + b"\0" if query.after else serial_key(store.last_trail_record_before(since))
     stored = store.fact_pages(TrailRecord, _RECORDS_PER_TRANSACTION, first, serial_key(head.batch + 1))
     rows, keys, size, end = [], [], 0, None
     for record in chain.from_iterable(stored):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec.msgpack import Decoder
-from sqlalchemy import URL, Connection, MetaData, NullPool, create_engine, insert, select, update
+from sqlalchemy import URL, Connection, MetaData, NullPool, create_engine, insert, select
 from sqlalchemy.exc import DBAPIError
 
 from iris_mpc.errors import ConfigError, StoreError, summary
@@ -15,12 +15,12 @@ from iris_mpc.store import schema
 from iris_mpc.store.backup_file import BackupHeader, TableRows
 from iris_mpc.store.database import migrate
 from iris_mpc.store.facts import Fact
+from iris_mpc.store.party_row import select_local_state, select_owner, write_local_state
 from iris_mpc.store.postgres import postgres_engine
-from iris_mpc.store.records import Aftermath, Head, LocalState, pack, unpack
-from iris_mpc.store.rows import select_heads
+from iris_mpc.store.records import Aftermath, LocalState, unpack
+from iris_mpc.store.rows import select_newest_head
 
 _ROWS_PER_RECORD = 256
-_HEADS_TRIED = 64
 _REVISION = "alembic_version"
 _FACT = Decoder[Fact](Fact)
 
@@ -48,11 +48,9 @@ def snapshot(place: Path | URL) -> Iterator[Connection]:
 def dump(connection: Connection) -> tuple[BackupHeader, Iterator[TableRows]]:
     """The rows are read as they are asked for. Damaged ones are among them, and are repaired after a restore."""
     tables = _tables(connection)
-    if not {_REVISION, "party"} <= tables.tables.keys() or not (
-        owner := connection.execute(select(schema.party)).first()
-    ):
+    if not {_REVISION, "party"} <= tables.tables.keys() or not (owner := select_owner(connection)):
         raise ConfigError("the database holds no store")
-    if (local_state := unpack(owner.marks, Decoder(LocalState))) and local_state.rebuilt:
+    if select_local_state(connection).rebuilt:
         raise ConfigError("the party is being rebuilt, and its store is incomplete: wait until it is ready")
     store_format = connection.execute(select(tables.tables[_REVISION])).scalar_one()
 
@@ -63,7 +61,7 @@ def dump(connection: Connection) -> tuple[BackupHeader, Iterator[TableRows]]:
             for page in result.partitions():
                 yield TableRows(str(table.name), [str(column.name) for column in columns], list(map(list, page)))
 
-    return BackupHeader(owner.cluster_id, owner.party, owner.width, store_format, _head(connection)), rows()
+    return BackupHeader(*owner, store_format, select_newest_head(connection)), rows()
 
 
 def load(connection: Connection, header: BackupHeader, records: Iterable[TableRows], known: Aftermath) -> None:
@@ -79,10 +77,8 @@ def load(connection: Connection, header: BackupHeader, records: Iterable[TableRo
         if "padding" in tables[record.table].columns:
             rows = [row | {"padding": padding if _must_be_erasable(record.table, row) else b""} for row in rows]
         connection.execute(insert(tables[record.table]), rows)
-    saved = unpack(connection.execute(select(schema.party.c.marks)).scalar_one(), Decoder(LocalState))
-    settled = saved.settled if saved else max(0, header.head.batch - 1) if header.head else 0
-    marks = LocalState(settled=settled, recovering=True, restored=True, aftermath=known)
-    connection.execute(update(schema.party).values(marks=pack(marks)))
+    settled = select_local_state(connection).settled
+    write_local_state(connection, LocalState(settled=settled, recovering=True, restored=True, aftermath=known))
 
 
 def _tables(connection: Connection) -> MetaData:
@@ -90,11 +86,6 @@ def _tables(connection: Connection) -> MetaData:
     tables = MetaData()
     tables.reflect(connection, only=lambda name, _: name in (*schema.metadata.tables, _REVISION))
     return tables
-
-
-def _head(connection: Connection) -> Head | None:
-    newest = select(schema.batches.c.batch).order_by(schema.batches.c.batch.desc()).limit(_HEADS_TRIED)
-    return max(select_heads(connection, schema.batches.c.batch.in_(newest)), key=lambda h: h.batch, default=None)
 
 
 def _must_be_erasable(table: str, row: dict[str, Any]) -> bool:

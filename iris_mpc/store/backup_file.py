@@ -5,7 +5,6 @@ The records are MessagePack: a `BackupHeader`, and then `TableRows`. They are th
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,6 +12,7 @@ from typing import Any, BinaryIO
 import msgspec
 from msgspec import Struct
 
+from iris_mpc.disk import replacing
 from iris_mpc.errors import ConfigError
 from iris_mpc.store.records import Head
 
@@ -40,27 +40,8 @@ class TableRows(Struct, frozen=True):
 
 def write_backup(path: Path, records: Iterable[BackupHeader | TableRows]) -> None:
     """The file is private, and gets its name only once it is whole and on the disk."""
-    try:
-        handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name[:64]}.", suffix=".partial")
-        try:
-            with os.fdopen(handle, "wb") as file:
-                hasher = hashlib.sha256()
-                for piece in _pieces(records):
-                    hasher.update(piece)
-                    file.write(piece)
-                file.write(hasher.digest())
-                file.flush()
-                os.fsync(handle)
-            Path(name).replace(path)
-        finally:
-            Path(name).unlink(missing_ok=True)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    with replacing(path, _with_checksum(_pieces(records))):
+        pass
 
 
 def read_backup(file: BinaryIO) -> tuple[BackupHeader, Iterator[TableRows]]:
@@ -91,3 +72,11 @@ def _pieces(records: Iterable[BackupHeader | TableRows]) -> Iterator[bytes]:
     for body in map(msgspec.msgpack.encode, records):
         yield len(body).to_bytes(4)
         yield body
+
+
+def _with_checksum(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    hasher = hashlib.sha256()
+    for piece in pieces:
+        hasher.update(piece)
+        yield piece
+    yield hasher.digest()

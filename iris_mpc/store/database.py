@@ -129,6 +129,10 @@ class Database(ABC):
     def keep_reserve(self, *, spend: bool) -> None:  # noqa: B027
         """Sets room aside for small writes, where the database is on this party's disk; or lets them have it."""
 
+    def is_nearly_out(self) -> bool:
+        """Whether the disk and the reserve together are down to the room that erasures need."""
+        return False
+
     @abstractmethod
     def _give_back(self) -> bool:
         """One short step. It clears `_has_deleted` when none is left, and returns what `tidy` does."""

@@ -36,11 +36,14 @@ class DataFolder:
         status = os.fstat(self._lock)
         return f"{status.st_dev} {status.st_ino} {self.path.absolute()}"
 
-    def has_room(self, for_bytes: int = 0) -> bool:
+    def free_bytes(self) -> int:
         try:
-            return shutil.disk_usage(self.path).free > self.min_free_bytes + for_bytes
+            return shutil.disk_usage(self.path).free
         except OSError:
-            return False
+            return 0
+
+    def has_room(self, for_bytes: int = 0) -> bool:
+        return self.free_bytes() > self.min_free_bytes + for_bytes
 
     def close(self) -> None:
         os.close(self._lock)

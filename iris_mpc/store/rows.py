@@ -15,6 +15,7 @@ from iris_mpc.store.facts import Fact, kind_of
 from iris_mpc.store.records import Changes, Entry, Head, pack, unpack
 
 _HEAD, _FACT = Decoder(Head), Decoder[Fact](Fact)
+_HEADS_TRIED = 64
 _NUMBERS = ("serial_id", "version", "batch", "stamp", "eyes", "enrolled_at")  # an entry's fields that stay as they are
 _PUBLIC = schema.entries.c[*_NUMBERS, "updated_at", "organisation", "reference"]
 
@@ -33,6 +34,12 @@ def insert_changes(connection: Connection, changes: Changes, db_len: int = 0) ->
 def select_heads(connection: Connection, where: ColumnElement[bool]) -> list[Head]:
     rows = connection.execute(select(schema.batches).where(where))
     return [head for row in rows if (head := unpack(row.head, _HEAD)) and head.batch == row.batch]
+
+
+def select_newest_head(connection: Connection) -> Head | None:
+    """The newest that is intact."""
+    newest = select(schema.batches.c.batch).order_by(schema.batches.c.batch.desc()).limit(_HEADS_TRIED)
+    return max(select_heads(connection, schema.batches.c.batch.in_(newest)), key=lambda head: head.batch, default=None)
 
 
 def select_facts(connection: Connection, *where: ColumnElement[bool]) -> list[Fact]:

@@ -202,7 +202,7 @@ def test_a_backup_or_a_restore_that_fails_midway_changes_nothing(cluster, tmp_pa
     before = stored(cluster.settings[0])
     (folder := tmp_path / "backups").mkdir()
     monkeypatch.setattr(backup, "TableRows", fail)
-    monkeypatch.setattr(backup, "pack", fail)
+    monkeypatch.setattr(backup, "write_local_state", fail)
     with pytest.raises(Exception, match="disk I/O error"):
         back_up(cluster.settings[0], folder / "new")
     with pytest.raises(Exception, match="disk I/O error"):

@@ -116,7 +116,7 @@ def test_another_party_s_database_is_refused_unless_it_is_empty(tmp_path, other)
         pass
     with open_store(tmp_path) as store:
         fill(store)
-    with pytest.raises(ConfigError, match=f"belongs to {next(iter(other))}"):
+    with pytest.raises(ConfigError, match=f"belongs to {next(iter(other)).removesuffix('_id')} "):
         open_store(tmp_path, **other)
 
 

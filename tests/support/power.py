@@ -37,7 +37,7 @@ class Power:
         store, folder = cluster.members[party].party.store, cluster.data(party)
         with suppress(StoreError), store.database._turn():
             image = {name: (folder / name).read_bytes() for name in ("store.sqlite", "store.sqlite-wal")}
-            if store.database._pragma("synchronous") < 2:  # SQLite then syncs its log only for a checkpoint
+            if store.database._sqlite.pragma("synchronous") < 2:  # SQLite then syncs its log only for a checkpoint
                 image["store.sqlite-wal"] = b""
             close = store.close
 

@@ -15,6 +15,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from iris_mpc import disk
 from iris_mpc.compute import SPECTRUM_ROWS
 from iris_mpc.errors import ConfigError, StoreError
 from iris_mpc.gallery.cache.sparse import extents, free_zeros
@@ -34,14 +35,9 @@ def remove_cache(folder: Path) -> None:
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
         with suppress(FileNotFoundError):
-            _sync(folder.parent)
+            disk.sync(folder.parent)
     except OSError as error:
         raise StoreError(f"the spectra in {folder} could not be erased: {error}") from None
-
-
-def _sync(path: Path) -> None:
-    with _opened(path, os.O_RDONLY) as file:
-        os.fsync(file)
 
 
 @contextmanager
@@ -119,7 +115,7 @@ class SpectraFiles:
     def sync(self, slots: NDArray[np.int64]) -> None:
         for number in np.unique(slots // SLOTS_PER_FILE).tolist():
             with suppress(FileNotFoundError):  # everybody in it has been erased
-                _sync(self._place(number * SLOTS_PER_FILE)[0])
+                disk.sync(self._place(number * SLOTS_PER_FILE)[0])
 
     def vanished(self) -> list[slice]:
         """The slots of the files that something else has removed since the last call."""

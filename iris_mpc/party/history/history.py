@@ -28,7 +28,7 @@ def open_store(settings: Settings) -> Store:
     """Raises ConfigError if the party is running, or the data is another's."""
     return Store(
         settings.data_dir,
-        settings.database_url.get_secret_value() if settings.database_url else None,
+        settings.database_url,
         cluster_id=settings.cluster.id,
         party=settings.party,
         width=settings.cluster.width,

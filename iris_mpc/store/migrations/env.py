@@ -1,4 +1,4 @@
-"""Runs the revisions on the connection that store.engine passes in."""
+"""Runs the revisions on the connection that `migrate` in store/database.py passes in."""
 
 from alembic import context
 

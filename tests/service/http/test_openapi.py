@@ -12,6 +12,7 @@ from iris_mpc.store.facts import Tombstone
 
 class Obliging:
     store = SimpleNamespace(
+        last_trail_record_before=lambda _: 0,
         scrubbed=True,
         local_state=lambda: SimpleNamespace(settled=1),
         facts=lambda _, keys: [Tombstone(key, 1) for key in keys],
@@ -25,7 +26,7 @@ class Obliging:
 
 
 @pytest.mark.parametrize("path", openapi.document()["paths"])
-def test_the_server_keeps_to_its_document(front, path, monkeypatch):
+def test_the_server_keeps_to_its_document(front, path):
     document = front.http.get("/v1/openapi.json").json()
     schema = schemathesis.openapi.from_dict(document)
     schema.validate()
@@ -34,7 +35,6 @@ def test_the_server_keeps_to_its_document(front, path, monkeypatch):
     front.service._life.work = Obliging()
     front.inbox.notices._of_peers = dict.fromkeys((1, 2), front.inbox.notices._own)  # they have the same clients
     front.monitor.statistics = SimpleNamespace(backlog=list, reports=lambda _: [])
-    monkeypatch.setattr("iris_mpc.store.trail.last_record_before", lambda *_: 0)
 
     @hypothesis.given(hypothesis.strategies.one_of([operation.as_strategy(mode) for mode in modes(operation)]))
     def check(case):

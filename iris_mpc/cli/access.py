@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
 
 from iris_mpc.cli.output import print_table, printable
-from iris_mpc.cli.serve import PartyFile, read_settings
+from iris_mpc.cli.serve import PartyFile, print_reload_report, read_settings
 from iris_mpc.cli.setup import ClusterFile
 from iris_mpc.errors import ConfigError, UnreachableError
 
@@ -112,7 +112,7 @@ def _words(text: str) -> list[str]:
 
 
 def _rights(text: str) -> list[str]:
-    from iris_mpc.config.settings import Right
+    from iris_mpc.config.tables import Right
 
     if unknown := [word for word in _words(text) if word not in get_args(Right)]:
         raise ConfigError(f"{unknown[0]!r} is not a right; they are {', '.join(get_args(Right))}")
@@ -120,7 +120,7 @@ def _rights(text: str) -> list[str]:
 
 
 def _is_name(word: str) -> bool:
-    from iris_mpc.config.settings import CLIENT_NAME
+    from iris_mpc.config.tables import CLIENT_NAME
 
     return bool(re.fullmatch(CLIENT_NAME, word))
 
@@ -146,17 +146,14 @@ def _apply(config: Path) -> None:
 
     changed = f"Changed {printable(config)}"
     try:
-        report: Mapping[str, Sequence[str]] = control.call(read_settings(config), "reload", None, _RELOAD_TIMEOUT_S)
+        report = control.call(read_settings(config), "reload", None, _RELOAD_TIMEOUT_S)
     except (UnreachableError, PermissionError) as error:
         print(f"{changed}, but {printable(error)}. It applies at the next start or `iris-mpc reload`.")
         return
     except ConfigError as error:
         raise ConfigError(f"{config} is changed, but the running party has not taken it: {error}") from None
     print(f"{changed}, and the running party has taken it.")
-    for key, lines in report.items():
-        for line in lines:
-            if not (key == "changed" and line.startswith("clients.")):
-                print(f"{key.replace('_', ' ')}: {printable(line)}")
+    print_reload_report(report | {"changed": [line for line in report["changed"] if not line.startswith("clients.")]})
 
 
 def _write_client(name: str, cluster_file: Path, out: Path, asked: dict[str, Any], **kept: str) -> None:

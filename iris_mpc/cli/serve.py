@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -94,6 +95,10 @@ def reload(config: PartyFile) -> None:
         raise UnreachableError(f"{error} (a new data_dir needs a restart)") from None
     if not report["changed"]:
         print("nothing changed")
+    print_reload_report(report)
+
+
+def print_reload_report(report: Mapping[str, Sequence[str]]) -> None:
     for key, lines in report.items():
         for line in lines:
             print(f"{key.replace('_', ' ')}: {printable(output.name_parties(line))}")

@@ -1,6 +1,6 @@
 """When checkpoints are taken."""
 
-from iris_mpc.config.settings import CheckpointSettings
+from iris_mpc.config.tables import CheckpointSettings
 from iris_mpc.gallery.cache.tuner import Tuner
 from iris_mpc.gallery.gallery import Gallery
 from iris_mpc.gallery.shard import ShardStatus

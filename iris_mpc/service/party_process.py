@@ -100,14 +100,8 @@ class PartyProcess:
         async def pauses(_: None) -> object:
             return for_operators(self.health.monitor.head, time.time())
 
-        commands: dict[str, control.Handler] = {
-            "reload": reload,
-            "status": status,
-            "metrics": metrics,
-            "pauses": pauses,
-        }
-        commands["organisations"] = organisations
-        return commands | {name: partial(self._pass_on, name) for name in COMMANDS}
+        passed_on: dict[str, control.Handler] = {name: partial(self._pass_on, name) for name in COMMANDS}
+        return passed_on | {own.__name__: own for own in (reload, status, organisations, metrics, pauses)}
 
     async def _pass_on(self, name: str, arguments: object = None) -> object:
         command = command_named(name, arguments)

@@ -19,7 +19,8 @@ from iris_mpc.client.config import new_client
 from iris_mpc.cluster.card import Card
 from iris_mpc.cluster.file import Cluster
 from iris_mpc.config import files
-from iris_mpc.config.settings import CLIENT_NAME, Right, Settings, load_settings
+from iris_mpc.config.settings import Settings, load_settings
+from iris_mpc.config.tables import CLIENT_NAME, Right
 from iris_mpc.errors import ConfigError, UnreachableError
 from iris_mpc.iris.settings import WIDTHS
 from iris_mpc.service import control

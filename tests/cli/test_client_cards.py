@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 from iris_mpc.cli import build_app
 from iris_mpc.client.card import ClientCard
 from iris_mpc.client.config import ClientConfig
-from iris_mpc.config.settings import Right, load_settings
+from iris_mpc.config.settings import load_settings
+from iris_mpc.config.tables import Right
 from iris_mpc.errors import ConfigError
 from tests.support.clusters import new_cluster
 from tests.support.front import serving

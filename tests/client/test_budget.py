@@ -5,7 +5,7 @@ import pytest
 from iris_mpc import Client, Person
 from iris_mpc.client import UnreachableError
 from iris_mpc.client import parties as parties_module
-from iris_mpc.config.settings import ClientSettings
+from iris_mpc.config.tables import ClientSettings
 from iris_mpc.service.http.access import Access
 from iris_mpc.service.http.errors import HttpError
 from tests.support.mock_parties import answer

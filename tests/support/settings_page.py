@@ -8,7 +8,8 @@ from pydantic import ByteSize
 from iris_mpc.cluster.retention import RetentionSettings
 from iris_mpc.cluster.statistics import StatisticsSettings
 from iris_mpc.config.reload import is_live
-from iris_mpc.config.settings import ClientSettings, Settings
+from iris_mpc.config.settings import Settings
+from iris_mpc.config.tables import ClientSettings
 from iris_mpc.iris.settings import Section
 
 PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"

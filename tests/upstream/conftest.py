@@ -2,7 +2,7 @@ from typing import get_args
 
 import pytest
 
-from iris_mpc.config.settings import MessageType
+from iris_mpc.config.tables import MessageType
 from tests.support import cloud
 from tests.support.brisk import brisk  # noqa: F401
 from tests.support.intake_cluster import Parties

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from iris_mpc.config.settings import SqsSettings, load_settings
+from iris_mpc.config.settings import load_settings
+from iris_mpc.config.tables import SqsSettings
 from iris_mpc.errors import ConfigError
 from iris_mpc.upstream.intakes import extension
 from tests.support.clusters import new_cluster

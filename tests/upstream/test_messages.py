@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iris_mpc.api import MAX_REQUEST_ID_LEN, Result
-from iris_mpc.config.settings import MessageType
+from iris_mpc.config.tables import MessageType
 from iris_mpc.refusals import Refusal
 from iris_mpc.upstream.sqs import envelope, results
 from iris_mpc.upstream.sqs.aws import MAX_PUBLISH_BYTES

@@ -5,7 +5,7 @@ import json
 import numpy as np
 from nacl.public import PrivateKey
 
-from iris_mpc.config.settings import SqsSettings
+from iris_mpc.config.tables import SqsSettings
 from iris_mpc.upstream.sqs import groups
 from iris_mpc.upstream.sqs.results import BAD_SHARES
 from iris_mpc.upstream.sqs.shares import MAX_OBJECT_BYTES

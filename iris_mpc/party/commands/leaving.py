@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from iris_mpc.api import MAX_REFERENCE_LEN
-from iris_mpc.config.settings import CLIENT_NAME
+from iris_mpc.config.tables import CLIENT_NAME
 from iris_mpc.errors import ConfigError
 from iris_mpc.gallery.index import Index
 from iris_mpc.party.commands.command import Command

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 import structlog
@@ -19,7 +19,7 @@ from iris_mpc.api import Problem, Results
 from iris_mpc.cluster.distances import StatsQuery
 from iris_mpc.cluster.receipt import ReceiptQuery
 from iris_mpc.cluster.rescreen import RescreenRequest
-from iris_mpc.errors import IrisMpcError, UnreachableError
+from iris_mpc.errors import IrisMpcError, StoreError, UnreachableError
 from iris_mpc.service.health import Health
 from iris_mpc.service.http import openapi, receipts
 from iris_mpc.service.http.access import Caller
@@ -34,6 +34,8 @@ from iris_mpc.service.http.stats import read_statistics
 
 if TYPE_CHECKING:  # the ports must open before the database's library has loaded
     from iris_mpc.store.store import Store
+
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -78,56 +80,31 @@ class Api:
             return _json(Results(await self.intake.submit(caller, accepted, gone=request.receive)))
 
     async def _receipts(self, request: Request) -> Response:
-        caller, access = self._identify(request), self.intake.access
-        async with self._holding(request, caller) as call:
-            query = parse_query(await read_body(request, partial(self._calls.grow, call)), ReceiptQuery)
-            access.require(caller, ["delete"])
-            self.intake.require_ready()
-            organisation = self.intake.organisations.of(caller.name)
-            access.charge(caller.name, 1)
-            work = partial(receipts.sign_erasures, query, organisation, self._store())
-            signed = await asyncio.to_thread(work, self._health.settings())
-            self.intake.require_ready()  # outside an epoch, the store may be one that has gone back in time
-            return _json(signed)
+        async with self._asking(request, ReceiptQuery, "delete") as (caller, query):
+            organisation, settings = self.intake.organisations.of(caller.name), self._health.settings()
+            return await self._from_store(partial(receipts.sign_erasures, query, organisation, self._store(), settings))
 
     async def _read(self, listing: Listing, request: Request) -> Response:
-        caller, access = self._identify(request), self.intake.access
-        async with self._holding(request, caller) as call:
-            query = parse_query(await read_body(request, partial(self._calls.grow, call)), listing.query)
-            access.require(caller, [listing.right])
-            self.intake.require_ready()
-            organisation = self.intake.organisations.of(caller.name)
-            access.charge(caller.name, 1)
-            page = await self._pages.page(listing, query, organisation)
+        async with self._asking(request, listing.query, listing.right) as (caller, query):
+            page = await self._pages.page(listing, query, self.intake.organisations.of(caller.name))
             return Response(page, media_type="application/json")
 
     async def _rescreen(self, request: Request) -> Response:
-        caller, access = self._identify(request), self.intake.access
-        async with self._holding(request, caller) as call:
-            asked = parse_query(await read_body(request, partial(self._calls.grow, call)), RescreenRequest)
-            access.require(caller, ["list"])
-            self.intake.require_ready()
-            access.charge(caller.name, 1)
-            accepted = Accepted(asked.attempt, [rescreen_job(asked, caller.name, access.organisation(caller.name))])
-            return _json(Results(await self.intake.submit(caller, accepted, gone=request.receive)))
+        async with self._asking(request, RescreenRequest, "list") as (caller, asked):
+            jobs = [rescreen_job(asked, caller.name, self.intake.access.organisation(caller.name))]
+            results = await self.intake.submit(caller, Accepted(asked.attempt, jobs), gone=request.receive)
+            return _json(Results(results))
 
     async def _rescreen_progress(self, request: Request) -> Response:
-        caller, access = self._identify(request), self.intake.access
-        access.require(caller, ["list"])
-        self.intake.require_ready()
+        caller = self._identify(request)
+        self._admit(caller, "list", cost=0)
         with request.state.busy():
             return _json(rescreen_status(self._health.monitor.head, self.intake.organisations.of(caller.name)))
 
     async def _stats(self, request: Request) -> Response:
-        caller, access, health = self._identify(request), self.intake.access, self._health
-        async with self._holding(request, caller) as call:
-            query = parse_query(await read_body(request, partial(self._calls.grow, call)), StatsQuery)
-            access.require(caller, ["audit"])
-            self.intake.require_ready()
-            access.charge(caller.name, 1)
-            statistics = await asyncio.to_thread(read_statistics, query, health.monitor.statistics, health.settings())
-            self.intake.require_ready()
-            return _json(statistics)
+        async with self._asking(request, StatsQuery, "audit") as (_, query):
+            reporter, settings = self._health.monitor.statistics, self._health.settings()
+            return await self._from_store(partial(read_statistics, query, reporter, settings))
 
     async def _status(self, request: Request) -> Response:
         self._identify(request)
@@ -139,15 +116,37 @@ class Api:
 
     async def _administer(self, name: str, request: Request) -> Response:
         caller = self._identify(request)
-        self.intake.access.require(caller, ["administer"])
-        self.intake.require_ready()
-        self.intake.access.charge(caller.name, 1)
+        self._admit(caller, "administer")
         log.info("operator command", client=caller.name, command=name)
         async with self._holding(request, caller):
             try:
                 return _json(await self._command(name))
             except IrisMpcError as error:
                 raise HttpError(503 if isinstance(error, UnreachableError) else 409, str(error)) from None
+
+    @asynccontextmanager
+    async def _asking(self, request: Request, kind: type[T], right: str) -> AsyncIterator[tuple[Caller, T]]:
+        """The caller and its query, once that is admitted. The connection is held for the block."""
+        caller = self._identify(request)
+        async with self._holding(request, caller) as call:
+            query = parse_query(await read_body(request, partial(self._calls.grow, call)), kind)
+            self._admit(caller, right)
+            yield caller, query
+
+    def _admit(self, caller: Caller, right: str, cost: int = 1) -> None:
+        """Raises HttpError unless the caller has the right and the budget, and the party is ready."""
+        self.intake.access.require(caller, [right])
+        self.intake.require_ready()
+        if cost:
+            self.intake.access.charge(caller.name, cost)
+
+    async def _from_store(self, read: Callable[[], object]) -> Response:
+        try:
+            content = await asyncio.to_thread(read)
+        except StoreError as error:
+            raise HttpError(503, str(error)) from None
+        self.intake.require_ready()  # outside an epoch, the store may be one that has gone back in time
+        return _json(content)
 
     @asynccontextmanager
     async def _holding(self, request: Request, caller: Caller) -> AsyncIterator[Call]:

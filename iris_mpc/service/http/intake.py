@@ -41,7 +41,7 @@ class Accepted(NamedTuple):
     """A submission, with a job for each request."""
 
     attempt: str
-    items: list[Job]
+    jobs: list[Job]
 
 
 @dataclass(eq=False)
@@ -85,14 +85,14 @@ class HttpIntake:
         self.access.require(caller, rights)
         self.require_ready()
         self.access.charge(caller.name, len(submission.requests))
-        work = partial(_items, submission, caller.name, self.access.organisation(caller.name), self._health.settings())
+        work = partial(_jobs, submission, caller.name, self.access.organisation(caller.name), self._health.settings())
         try:
-            items = await self._work_on(work, in_thread=large or any(request.seal for request in submission.requests))
+            jobs = await self._work_on(work, in_thread=large or any(request.seal for request in submission.requests))
             self.access.require(caller, rights)  # they may have been revoked meanwhile
         except BaseException:
             self.access.refund(caller.name, len(submission.requests))
             raise
-        return Accepted(submission.attempt, items)
+        return Accepted(submission.attempt, jobs)
 
     async def submit(self, caller: Caller, accepted: Accepted, gone: Callable[[], Awaitable[object]]) -> list[Result]:
         """Queues the jobs and waits until all are settled. If one fails, or `gone` returns, the rest are withdrawn."""
@@ -102,7 +102,7 @@ class HttpIntake:
             either: list[asyncio.Future[Any]] = [settled, dropped]
             while not (await asyncio.wait(either, timeout=STUCK_S, return_when=asyncio.FIRST_COMPLETED))[0]:
                 stuck = any(self._inbox.is_alone(job.queue_id) for job in waiting.jobs)
-                if stuck and (difference := self._stuck.difference(accepted.attempt, accepted.items)):
+                if stuck and (difference := self._stuck.difference(accepted.attempt, accepted.jobs)):
                     raise HttpError(400, difference)
             if failure := settled.result() if settled.done() else "the client has gone":
                 raise HttpError(503, failure)
@@ -114,7 +114,7 @@ class HttpIntake:
             self._stuck.forget(accepted.attempt)
             self._waiting.remove(waiting)
             self._inbox.withdraw(waiting.jobs, "the rest of the submission was given up")
-        results = [job.answer.result().result for job in accepted.items]
+        results = [job.answer.result().result for job in accepted.jobs]
         _log(caller.name, results)
         return [replace(r, error=self._health.named(r.error)) if r.error else r for r in results]
 
@@ -124,12 +124,12 @@ class HttpIntake:
 
     def _queue(self, caller: Caller, accepted: Accepted) -> _Waiting:
         """Queues all of the submission's jobs, or raises HttpError and queues none."""
-        waiting = _Waiting(caller, accepted.items)
+        waiting = _Waiting(caller, accepted.jobs)
         fewer = self._make_room(caller, len(waiting.jobs))
         try:
             self._inbox.submit(waiting.jobs)
         except InboxFullError as error:
-            self.access.refund(caller.name, len(accepted.items))
+            self.access.refund(caller.name, len(accepted.jobs))
             raise HttpError(503, str(error), max_requests=fewer) from None
         self._waiting.append(waiting)
         return waiting
@@ -164,16 +164,16 @@ class HttpIntake:
         return None
 
 
-def _items(submission: parse.EncodedSubmission, client: str, organisation: str, settings: Settings) -> list[Job]:
+def _jobs(submission: parse.EncodedSubmission, client: str, organisation: str, settings: Settings) -> list[Job]:
     refusals: dict[int, Refusal] = {}
     if any(request.seal for request in submission.requests):
         submission, refusals = unseal(submission, client, settings)
-    items = parse.to_jobs(submission, client, settings.cluster.width, settings.match, organisation)
+    jobs = parse.to_jobs(submission, client, settings.cluster.width, settings.match, organisation)
     for position, refusal in refusals.items():
         # A fault that all three parties see must stand, since what they look up for the job depends on it.
-        if not (other := items[position].refusal) or other.code == Code.BAD_TEMPLATE:
-            items[position].refusal = refusal
-    return items
+        if not (other := jobs[position].refusal) or other.code == Code.BAD_TEMPLATE:
+            jobs[position].refusal = refusal
+    return jobs
 
 
 def _settled(jobs: list[Job]) -> asyncio.Future[str | None]:

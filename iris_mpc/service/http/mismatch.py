@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import msgspec
 
-from iris_mpc.api import Result
 from iris_mpc.party.batch.job import Job
 from iris_mpc.party.queue.notices import NoticeBoard
 
@@ -27,10 +26,10 @@ class StuckSubmissions:
         self._notices = notices
         self._posted: dict[str, _Digests] = {}  # by attempt
 
-    def difference(self, attempt: str, items: Sequence[Job | Result]) -> str | None:
+    def difference(self, attempt: str, jobs: Sequence[Job]) -> str | None:
         """Posts the submission, and names the first way in which a peer's copy of it is known to differ."""
         if attempt not in self._posted:
-            self._posted[attempt] = _digests(items)
+            self._posted[attempt] = _digests(jobs)
             self._posted = dict(list(self._posted.items())[-MAX_POSTED:])
             self._notices.post(_TOPIC, self._posted)
         for party, posted in sorted(self._notices.read(_TOPIC, dict[str, _Digests]).items()):
@@ -48,11 +47,10 @@ class StuckSubmissions:
         self._notices.post(_TOPIC, self._posted or None)
 
 
-def _digests(items: Sequence[Job | Result]) -> _Digests:
-    jobs = [item for item in items if isinstance(item, Job)]
+def _digests(jobs: Sequence[Job]) -> _Digests:
     subjects = {
-        "another number of requests": len(items),
-        "different request ids": [item.request_id for item in items],
+        "another number of requests": len(jobs),
+        "different request ids": [job.request_id for job in jobs],
         "another name for its client, which the operators must add under one name": jobs[0].client,
         "another organisation for its client, on which the operators must agree": jobs[0].organisation,
         "different kinds, references, serial ids, bindings or other fields": [job.queue_id for job in jobs],

@@ -7,7 +7,6 @@ from iris_mpc.cluster.receipt import Erasure, ReceiptQuery, SignedErasure, Signe
 from iris_mpc.cluster.signing import sign
 from iris_mpc.config.keyring import read_key
 from iris_mpc.config.settings import Settings
-from iris_mpc.errors import StoreError
 from iris_mpc.service.http.errors import HttpError
 from iris_mpc.store.facts import Tombstone, serial_key
 
@@ -17,11 +16,8 @@ if TYPE_CHECKING:  # the ports must open before the database's library has loade
 
 def sign_erasures(query: ReceiptQuery, organisation: str, store: "Store", settings: Settings) -> SignedErasures:
     """Reads the store, so it is not for the event loop. Another organisation's person is like one who is not erased."""
-    try:
-        settled = store.local_state().settled
-        tombstones = store.facts(Tombstone, set(map(serial_key, query.serial_ids)))
-    except StoreError as error:
-        raise HttpError(503, str(error)) from None
+    settled = store.local_state().settled
+    tombstones = store.facts(Tombstone, set(map(serial_key, query.serial_ids)))
     if not store.scrubbed:
         raise HttpError(503, "a deletion is settled, but not yet erased from the files")
     if not (key := read_key(settings.key_file)):

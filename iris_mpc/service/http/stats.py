@@ -2,7 +2,6 @@
 
 from iris_mpc.cluster.distances import Statistics, StatsQuery
 from iris_mpc.config.settings import Settings
-from iris_mpc.errors import StoreError
 from iris_mpc.party.reporter import Reporter
 from iris_mpc.party.statistics.reports import add_up, key_at
 from iris_mpc.service.http.errors import HttpError
@@ -13,10 +12,7 @@ def read_statistics(query: StatsQuery, reporter: Reporter | None, settings: Sett
     if not reporter:
         raise HttpError(503, "the party is starting")
     waiting = reporter.backlog()  # first, so that a report that is no longer due is among the stored ones
-    try:
-        distances = add_up(reporter.reports(key_at(int(query.since.timestamp()) if query.since else 0)))
-    except StoreError as error:
-        raise HttpError(503, str(error)) from None
+    distances = add_up(reporter.reports(key_at(int(query.since.timestamp()) if query.since else 0)))
     cluster, match = settings.cluster, settings.match
     rest_days = float(cluster.retention.counted_days)
     collect, pairs_a_person = cluster.statistics.collect, cluster.statistics.pairs_a_person

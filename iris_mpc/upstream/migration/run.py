@@ -7,7 +7,8 @@ from contextlib import ExitStack, closing
 
 import msgspec
 
-from iris_mpc.config.settings import CLIENT_NAME, Settings
+from iris_mpc.config.settings import Settings
+from iris_mpc.config.tables import CLIENT_NAME
 from iris_mpc.errors import ConfigError, IrisMpcError
 from iris_mpc.service import control
 from iris_mpc.upstream.galois import require_width

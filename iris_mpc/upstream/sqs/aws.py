@@ -16,7 +16,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from iris_mpc.backoff import Backoff
-from iris_mpc.config.settings import SqsSettings
+from iris_mpc.config.tables import SqsSettings
 from iris_mpc.errors import ConfigError
 
 T = TypeVar("T")

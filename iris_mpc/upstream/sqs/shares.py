@@ -11,7 +11,7 @@ import structlog
 from nacl.exceptions import CryptoError
 from nacl.public import PrivateKey, SealedBox
 
-from iris_mpc.config.settings import SqsSettings
+from iris_mpc.config.tables import SqsSettings
 from iris_mpc.upstream.galois import CODE_BYTES, to_parts
 from iris_mpc.upstream.sqs.aws import Aws, AwsError, new_backoff
 from iris_mpc.upstream.sqs.requests import MalformedError, decode

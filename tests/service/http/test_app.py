@@ -147,7 +147,7 @@ def test_copies_that_differ_between_the_parties_are_reported_as_that(front, monk
     def peer_holds(changes):
         copy = sent | {"requests": [sent["requests"][0] | changes]}
         client = front.settings.clients["trial"]
-        theirs = intake._items(parse.decode(msgspec.json.encode(copy)), "trial", client.organisation, front.settings)
+        theirs = intake._jobs(parse.decode(msgspec.json.encode(copy)), "trial", client.organisation, front.settings)
         board = NoticeBoard(lambda: None)
         assert StuckSubmissions(board).difference(sent["attempt"], theirs) is None
         front.inbox.notices._of_peers = {2: board._own}

@@ -6,7 +6,7 @@ Arrays are C-contiguous and live on the backend's device. Methods may be called 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ TILE = 32  # entries whose bits share a word
 SCORE_BITS = range(6, 11)  # how finely a score may be rounded
 TAG_BYTES = 16
 _BLOCK_EYES = 128  # bounds the workspace of the generic arithmetic
+_COPIED_AT_ONCE = 64  # slots
 
 
 class Stream(NamedTuple):
@@ -67,6 +68,12 @@ class Table(ABC):
     @abstractmethod
     def read(self, slots: Indices) -> DeviceArray:
         """The inverse of `write`."""
+
+    def copy_from(self, source: Self, slots: Indices) -> None:
+        """Fills the first slots, which are reserved, with these slots of another table of the same width and eyes."""
+        for start in range(0, len(slots), _COPIED_AT_ONCE):
+            some = slots[start : start + _COPIED_AT_ONCE]
+            self.write(start + np.arange(len(some)), source.read(some))
 
     @property
     def resident_share(self) -> float:

@@ -9,7 +9,6 @@ from iris_mpc.compute import TILE, Backend, Indices, Table
 
 MOST_GATHERED = 2048
 _DENSE = 0.9  # with a smaller share of the slots wanted, copying those costs less than screening the ones between
-_GATHER_AT_ONCE = 64
 
 
 class Selection(NamedTuple):
@@ -32,9 +31,7 @@ def select(
         return table, entry_eyes[:0], Selection(slots, 0)
     if len(slots) <= MOST_GATHERED and is_scattered(slots):
         gathered = backend.scratch_table(table.width, table.eyes, len(slots))
-        for start in range(0, len(slots), _GATHER_AT_ONCE):
-            some = slots[start : start + _GATHER_AT_ONCE]
-            gathered.write(start + np.arange(len(some)), table.read(some))
+        gathered.copy_from(table, slots)
         return gathered, entry_eyes[slots], Selection(np.pad(slots, (0, -len(slots) % TILE), "edge"), 0)
     first, end = int(slots[0] - slots[0] % TILE), int(slots[-1] - slots[-1] % TILE + TILE)
     eyes = np.zeros(end - first, np.uint8)

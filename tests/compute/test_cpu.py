@@ -4,10 +4,10 @@ import numpy as np
 import psutil
 import pytest
 
-from iris_mpc.compute.backend import PRIME, SPECTRUM_ROWS, TILE, Stream
+from iris_mpc.compute.backend import PRIME, SPECTRUM_ROWS, TILE, Stream, Table
 from iris_mpc.compute.circuit import ONE, ZERO, Circuit, wires
 from iris_mpc.compute.cpu import CpuBackend, check, product, screen
-from iris_mpc.compute.cpu.table import BLOCK_TILES
+from iris_mpc.compute.cpu.table import BLOCK_TILES, CpuTable
 from iris_mpc.errors import ConfigError
 from tests.compute import circuits, reference
 from tests.support.transform import forward
@@ -119,6 +119,17 @@ def test_table_keeps_what_is_written_as_it_grows(rng):
     assert not table.read(np.array([3, BLOCK_SLOTS + 1])).any()
     table.write(slots[:0], later[:0])
     assert table.read(slots[:0]).shape == (0, 2, 200, SPECTRUM_ROWS)
+
+
+@pytest.mark.parametrize("copy_from", [Table.copy_from, CpuTable.copy_from])
+def test_table_copies_scattered_slots_side_by_side(rng, copy_from):
+    entries, first = spectra(rng, 150, 2, 200), BLOCK_SLOTS - 70
+    source, chosen = filled(entries, first), np.sort(rng.choice(150, 99, replace=False))
+    target = backend.scratch_table(200, 2, 100)
+    copy_from(target, source, first + chosen)
+    equal(target.read(np.arange(100)), np.concatenate([entries[chosen], 0 * entries[:1]]), strict=True)
+    with pytest.raises(IndexError):
+        copy_from(target, source, np.array([first + 150]))
 
 
 def test_table_refuses_what_is_out_of_bounds(rng):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +50,17 @@ class CpuTable(Table):
             _gather(self._prime, self._order, block, rows, places, buffer.view(np.int32), buffer, spectra)
         return spectra
 
+    def copy_from(self, source: Self, slots: NDArray[np.int64]) -> None:
+        """Moves the words as they lie, without turning them into spectra and back."""
+        if (source.width, source.eyes) != (self.width, self.eyes) or len(slots) > self._reserved:
+            raise ValueError(f"this table cannot hold {len(slots)} slots of that one")
+        source._require_reserved(slots)
+        (tiles, lanes), place = np.divmod(slots.astype(np.int64), TILE), np.arange(len(slots))
+        starts = np.flatnonzero((np.diff(tiles, prepend=-1) != 0) | (place % TILE == 0)).tolist()
+        for start, end in pairwise([*starts, len(slots)]):
+            _copy_lanes(source._tile(tiles[start]), lanes[start:end], self._tile(start // TILE), start % TILE)
+        self.written = max(self.written, len(slots))
+
     def runs(self, first: int, tiles: int) -> Iterator[tuple[int, NDArray[np.int32]]]:
         """So many tiles from slot `first`, in contiguous runs, each with the number of tiles before it."""
         if first < 0 or first % TILE or first + tiles * TILE >= self._reserved + TILE:
@@ -60,12 +72,20 @@ class CpuTable(Table):
             yield done, run
             done += len(run)
 
+    def _tile(self, number: int) -> NDArray[np.int32]:
+        """[words of a slot, TILE]."""
+        block, place = divmod(number, self._block_tiles)
+        return self._blocks[block][place : place + 1].reshape(-1, TILE)
+
+    def _require_reserved(self, slots: NDArray[np.int64]) -> None:
+        if len(slots) and (slots.min() < 0 or slots.max() >= self._reserved):
+            raise IndexError(f"a slot is not among the {self._reserved} reserved")
+
     def _by_block(self, slots: NDArray[np.int64]) -> Iterator[tuple[Array, Array, Array]]:
         """Each block that is named, with indices into `slots` and the places in the block that they name, in order."""
         if not len(slots):
             return
-        if slots.min() < 0 or slots.max() >= self._reserved:
-            raise IndexError(f"a slot is not among the {self._reserved} reserved")
+        self._require_reserved(slots)
         order = np.argsort(slots)
         blocks, places = np.divmod(slots[order].astype(np.int64), self._block_tiles * TILE)
         edges = np.flatnonzero(np.diff(blocks, prepend=-1, append=-1))
@@ -73,7 +93,16 @@ class CpuTable(Table):
             yield self._blocks[blocks[start]], order[start:end], places[start:end]
 
 
-# Both kernels take TILE slots through one frequency before the next, so that neighbours share cache lines.
+@kernel(reads("int32", 2), reads("int64", 1), writes("int32", 2), INT)
+def _copy_lanes(source: Array, lanes: Array, target: Array, first: int) -> None:
+    """Copies these lanes of one tile to the lanes of another from `first` on."""
+    for word in range(len(source)):
+        ours, theirs = target[word, first:], source[word]
+        for i in range(len(lanes)):
+            ours[i] = theirs[np.uint64(lanes[i])]  # unsigned, or Numba would test for an index from the end
+
+
+# The next two kernels take TILE slots through one frequency before the next, so that neighbours share cache lines.
 
 
 @kernel(

@@ -62,7 +62,7 @@ def reopen(
     from iris_mpc.store.records import Aftermath
 
     settings = read_settings(config)
-    erased, highest = read_erasures(erasures or (), settings.cluster.id)
+    erased, highest, with_records = read_erasures(erasures or (), settings.cluster.id)
     if not cannot and not erasures:
         raise ConfigError("give --erasures FILE, or --cannot if people who were erased since may have to come back")
     if not cannot and highest is None and last_serial_id is None:
@@ -73,6 +73,11 @@ def reopen(
         raise ConfigError("the cluster is serving, so there is nothing to reopen")
     state_aftermath(settings, Aftermath(tuple(sorted(erased)), db_len))
     tell(f"party {settings.party} names {len(erased)} erasures, and {db_len} as the last serial id")
+    if with_records:
+        tell(
+            "The trail cannot name the refused records that were erased, so any erased since the backups are back. "
+            f"Ask these organisations to delete theirs again: {', '.join(sorted(with_records))}"
+        )
 
 
 def _is_serving(settings: "Settings") -> bool:

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any
 
 import structlog
@@ -23,10 +22,8 @@ from iris_mpc.errors import (
 )
 from iris_mpc.gallery.folders import open_shard, remove_moved_caches
 from iris_mpc.gallery.gallery import Gallery
-from iris_mpc.gallery.index import Index
 from iris_mpc.gallery.remote.connected import ConnectedShards, ShardFailedError
 from iris_mpc.mpc import Session
-from iris_mpc.net.collectives import all_gather
 from iris_mpc.net.link import Epoch, Link
 from iris_mpc.party.allowance.breaks import Breaks
 from iris_mpc.party.background.refresh import note_recovery
@@ -36,11 +33,10 @@ from iris_mpc.party.batch.pipeline import Pipeline
 from iris_mpc.party.batch.poison import FailedBatches
 from iris_mpc.party.commands.command import Command
 from iris_mpc.party.halt import Halts
-from iris_mpc.party.history.audit import audit
 from iris_mpc.party.history.decide import OperatorNeededError
 from iris_mpc.party.history.history import History, open_store
-from iris_mpc.party.history.register import Register
 from iris_mpc.party.history.rejoin import rejoin
+from iris_mpc.party.history.resume import Kept, load_register, resume_register
 from iris_mpc.party.loop import Loop
 from iris_mpc.party.monitor import Monitor
 from iris_mpc.party.queue.inbox import Inbox
@@ -52,23 +48,12 @@ from iris_mpc.party.turns.commands import CommandTurn
 from iris_mpc.party.turns.jobs import JobTurn
 from iris_mpc.store.database import RowsRefusedError
 from iris_mpc.store.facts import Outcome
-from iris_mpc.store.records import Head
 
 log = structlog.get_logger()
 
 MEET_S = 1.0
 RETRY_S = 0.05
 MAX_FAULTS_IN_A_ROW = 25  # more than it takes to isolate a poison request; after that, a fresh process may do better
-
-
-@dataclass(frozen=True)
-class _Kept:
-    """What a planned meeting takes from one epoch into the next. It holds no key."""
-
-    head: Head
-    index: Index
-    shard_runs: list[bytes]
-    patient_until: float  # for so long the party stays ready while it waits for its peers
 
 
 class Party:
@@ -106,7 +91,7 @@ class Party:
         self.loaded = False  # the cache has been read
         self._link: Link | None = None  # this epoch's
         self._loop: Loop | None = None  # set while it serves
-        self._kept: _Kept | None = None  # set during a planned meeting
+        self._kept: Kept | None = None  # set during a planned meeting
         self._serving = False  # either of those
         self._reason, self._faults = "starting", 0  # why it last paused, and its own faults in a row
 
@@ -244,15 +229,16 @@ class Party:
     def _serve(self, session: Session, history: History) -> None:
         settings, monitor, inbox, schedule = self._settings(), self._monitor, self._inbox, self._synchroniser.schedule
         remove_moved_caches(settings)
-        register = self._resume(session, history) or self._load(session, history)
+        if not (register := resume_register(self._kept, history, self.gallery, monitor)):
+            if self._kept:
+                self._pause("a party or a shard has restarted")
+            register = load_register(session, history, self.gallery, monitor)
         schedule.flush(history.head.batch)
         inbox.notices.exchange(session.link)
         self._breaks.compare(history, self.gallery)
         pipeline = Pipeline(session, settings.match, register, self._failed_batches, monitor, self._pool, self._breaks)
-        activities: list[Activity] = [
-            JobTurn(
-                pipeline, inbox, schedule
-            ),  # first, or work that calls for meetings could keep jobs from their turn
+        activities: list[Activity] = [  # jobs first, or work that calls for meetings could keep them from their turn
+            JobTurn(pipeline, inbox, schedule),
             BackgroundTurn(pipeline, self._setbacks),
             CommandTurn(register, inbox.commands, schedule),
         ]
@@ -262,7 +248,7 @@ class Party:
         try:
             if loop.run():
                 patient_until = time.monotonic() + self._settings().peer_timeout
-                self._kept = _Kept(history.head, register.index, self.gallery.shard_runs(), patient_until)
+                self._kept = Kept(history.head, register.index, self.gallery.shard_runs(), patient_until)
         except Exception as error:
             healthy = isinstance(error, LinkError)
             raise
@@ -270,26 +256,6 @@ class Party:
             self._loop, self._reason = None, "the parties are meeting again"
             if loop.turns or healthy:
                 self._faults = 0
-
-    def _resume(self, session: Session, history: History) -> Register | None:
-        """The register as the last epoch left it, if that ended as planned at all three and nothing has changed."""
-        kept = self._kept
-        unchanged = kept is not None and (kept.head, kept.shard_runs) == (history.head, self.gallery.shard_runs())
-        if not all(all_gather(session.link, unchanged, bool)) or not kept:
-            return None
-        log.info("met anew, with fresh keys", batch=history.head.batch)
-        return Register(history, self.gallery, self._monitor.repaired_rows.inc, kept.index)
-
-    def _load(self, session: Session, history: History) -> Register:
-        monitor = self._monitor
-        if self._kept:
-            self._pause("a party or a shard has restarted")
-        monitor.not_ready = "checking the database against the peers'"
-        register = Register(history, self.gallery, monitor.repaired_rows.inc, Index())
-        with monitor.stage("load"):
-            audit(register, session, monitor)
-        log.info("ready", batch=history.head.batch, db_len=history.head.db_len, transport=monitor.transport)
-        return register
 
     def _await_shards(self, reason: str) -> None:
         if self._stopping.is_set():

@@ -166,10 +166,10 @@ def test_retention_is_list_into_delete_and_reopen_takes_the_output(world, form, 
     assert list(world.west.list()) == []
 
     (tmp_path / "trail").write_bytes(run(world, "north", "trail", form))
-    erased, highest = read_erasures([tmp_path / "trail"], world.north.cluster.id)
+    erased, highest, _ = read_erasures([tmp_path / "trail"], world.north.cluster.id)
     alive = {*serial_ids(world.north.list()), *serial_ids(world.south.list())}
     assert (erased, highest) == ({*range(1, stored[-1] + 2)} - alive, stored[-1] + 1)
-    assert read_erasures([tmp_path / "receipts"], world.north.cluster.id) == (set(stored), None)
+    assert read_erasures([tmp_path / "receipts"], world.north.cluster.id)[:2] == (set(stored), None)
     assert f"{len(alive)} people".encode() in run(world, "west", "status")
     world.south.delete(highest)
 

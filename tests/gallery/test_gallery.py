@@ -23,6 +23,7 @@ from iris_mpc.mpc import Session
 from iris_mpc.net.channel.connect import dial
 from iris_mpc.net.transports.tls_link import TlsLink
 from iris_mpc.party.allowance.tab import Tab
+from iris_mpc.party.history import resume
 from iris_mpc.tools.trial import PARTIES, free_base_port, init_cluster
 from tests.support import thread_cluster as threads
 from tests.support.brisk import brisk  # noqa: F401
@@ -232,8 +233,8 @@ def test_the_checkpoint_of_a_shard_that_has_moved_is_removed(sharded):
 def test_shards_meet_anew_without_an_audit_unless_one_has_restarted(sharded, monkeypatch):
     with sharded() as cluster:
         cluster.expect(Ask("enroll", person(1)), Ask("enroll", person(2)))
-        audits, audit, link = [], threads.party_module.audit, cluster.workers[0][0]._server._link
-        monkeypatch.setattr(threads.party_module, "audit", lambda *given: audits.append(audit(*given)))
+        audits, audit, link = [], resume.audit, cluster.workers[0][0]._server._link
+        monkeypatch.setattr(resume, "audit", lambda *given: audits.append(audit(*given)))
         cluster.command("refresh")
         cluster.wait(lambda: not cluster.monitor().head.refresh_left)
         cluster.command("flush")

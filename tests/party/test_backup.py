@@ -259,9 +259,12 @@ def test_memory_does_not_grow_with_the_store(tmp_path, monkeypatch):
         ('\n{"serial_id": 5, "organisation": "a", "time": 1, "cluster": "ours", "signatures": []}\n\n', ({5}, None)),
         ("serial_id,organisation,time\n5,a,t\n", ({5}, None)),
         ("kind,serial_id,status\nreadopt,7,deleted\nrefill,7,enrolled\n", (set(), 7)),
+        ("Our trail\n\nKind;Serial id;Status\n;;\ndelete;7;deleted\n", ({7}, 7)),
+        ("\ufeffkind,serial_id,status\ndelete,7,deleted\n" * 2 + "delete,8,deleted", ({7, 8}, 8)),
+        ("kind,serial_id,status,batch\ndelete,7,dele", "line 2: the last row is cut short"),
         ("", (set(), None)),
-        ("serial_id,reference,enrolled_at\n5,a,t\n", "row 1: it is neither"),
-        ('{"serial_id": 5, "organisation": "a", "time": 1}\n{"serial', "row 2"),
+        ("serial_id,reference,enrolled_at\n5,a,t\n", "line 2: it is neither"),
+        ('{"serial_id": 5, "organisation": "a", "time": 1}\n{"serial', "line 2: it is not one whole"),
         ('{"serial_id": -5, "organisation": "a", "time": 1}', "not a positive"),
         ('{"serial_id": 1000000000000, "organisation": "a", "time": 1}', "is above"),
         ('{"cluster": "theirs", "serial_id": 5, "organisation": "a", "time": 1}', "another cluster's"),
@@ -274,7 +277,7 @@ def test_erasures_are_read_from_trails_and_receipts_and_nothing_else(tmp_path, t
         with pytest.raises(ConfigError, match=expected):
             read_erasures([tmp_path / "file"], "ours")
     else:
-        assert read_erasures([tmp_path / "file"], "ours") == expected
+        assert read_erasures([tmp_path / "file"], "ours")[:2] == expected
 
 
 def test_reopen_needs_both_facts_or_the_word_that_they_are_not_known(tmp_path):
@@ -286,3 +289,10 @@ def test_reopen_needs_both_facts_or_the_word_that_they_are_not_known(tmp_path):
     ):
         with pytest.raises(ConfigError, match=cause):
             reopen(cluster, [0], *options)
+
+
+def test_reopen_names_the_organisations_whose_refused_records_may_be_back(tmp_path):
+    cluster, rows = ThreadCluster(tmp_path / "cluster"), tmp_path / "trail.csv"
+    cluster.data(0).mkdir()
+    rows.write_text("organisation,kind,serial_id,status\na,delete,,deleted\nb,delete,5,deleted\nc,delete,,rejected\n")
+    assert offline(cluster, "reopen", [0], "--erasures", rows).stdout.endswith("delete theirs again: a\n")

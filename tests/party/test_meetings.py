@@ -11,6 +11,7 @@ from iris_mpc.admin.offline import mark_for_recovery
 from iris_mpc.party import loop
 from iris_mpc.party import party as party_module
 from iris_mpc.party.background import refresh
+from iris_mpc.party.history import resume
 from iris_mpc.party.sync import synchroniser
 from iris_mpc.party.sync.sync_state import SERIAL_SIZE
 from tests.support.faults import Faults
@@ -48,7 +49,7 @@ def refreshed(cluster, count):
 
 def test_the_hourly_meeting_drops_the_keys_and_nothing_else(cluster, clock, monkeypatch):
     enroll(cluster, range(2))
-    audits, pauses = spy(monkeypatch, party_module, "audit"), spy(monkeypatch, party_module.Party, "_pause")
+    audits, pauses = spy(monkeypatch, resume, "audit"), spy(monkeypatch, party_module.Party, "_pause")
     old_session = weakref.ref(cluster.members[0].party.gallery._session)
     copies = split([Ask("check", person(1, 1))])
     for party in (0, 1):

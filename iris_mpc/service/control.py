@@ -6,32 +6,24 @@ It is HTTP on a Unix socket that only the party's user can open: POST /<command>
 import fcntl
 import os
 import socket
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import structlog
-from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
 from iris_mpc.cluster.names import with_names
 from iris_mpc.config.settings import Settings
-from iris_mpc.errors import ConfigError, IrisMpcError, UnreachableError, summary
-from iris_mpc.service.logs import redacted
+from iris_mpc.errors import ConfigError, IrisMpcError, UnreachableError
 from iris_mpc.store.folder import using
-
-log = structlog.get_logger()
 
 SOCKET = "control.sock"
 _LOCK = "control.lock"
 _MAX_PATH_BYTES = 100  # of a Unix socket's address
 _LEAST_TIMEOUT_S = 5  # a healthy party may take a moment
-_STATUSES: dict[type[IrisMpcError], int] = {ConfigError: 400, UnreachableError: 503, IrisMpcError: 409}
+STATUSES: dict[type[IrisMpcError], int] = {ConfigError: 400, UnreachableError: 503, IrisMpcError: 409}
 
 Handler = Callable[[Any], Awaitable[object]]  # from a command's decoded argument to its reply
 
@@ -60,29 +52,10 @@ def call(settings: Settings, command: str, argument: object = None, timeout_s: f
             how = "did not answer in time" if isinstance(error, TimeoutError) else "stopped before it answered"
             raise UnreachableError(f"party {settings.party} {how}") from None
     if response.status != 200:
-        raise {status: error for error, status in _STATUSES.items()}.get(response.status, IrisMpcError)(
+        raise {status: error for error, status in STATUSES.items()}.get(response.status, IrisMpcError)(
             with_names(body.decode(), settings.cluster)
         )
     return msgspec.json.decode(body)
-
-
-def control_app(commands: Mapping[str, Handler], count_failure: Callable[[], object]) -> Starlette:
-    """Every error reaches the caller. One that nobody expected is also logged and counted."""
-
-    async def run(request: Request) -> Response:
-        with request.state.busy():
-            try:
-                reply = await commands[request.url.path[1:]](msgspec.json.decode(await request.body()))
-            except IrisMpcError as error:
-                return Response(str(error), _STATUSES.get(type(error), 409))
-            except Exception as error:
-                count_failure()
-                log.exception("a command has failed", command=request.url.path[1:])
-                cause = f"{type(error).__name__}: {redacted(summary(error))}"
-                return Response(f"the command failed in the party, whose log has the details ({cause})", 500)
-        return Response(msgspec.json.encode(reply))
-
-    return Starlette(routes=[Route(f"/{name}", run, methods=["POST"]) for name in commands])
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from iris_mpc.party.monitor import Monitor
 from iris_mpc.party.pauses import for_operators
 from iris_mpc.party.queue.inbox import Inbox
 from iris_mpc.service import control, logs
+from iris_mpc.service.control_app import control_app
 from iris_mpc.service.health import VERSION, Health
 from iris_mpc.service.http import monitoring
 from iris_mpc.service.http.app import Api
@@ -71,8 +72,8 @@ class PartyProcess:
             commands = stack.enter_context(control.claim(settings.data_dir))
             for intake in self._extension.intakes:
                 await stack.enter_async_context(intake(host))
-            control_app = control.control_app(host.commands, self.health.monitor.internal_errors.inc)
-            await stack.enter_async_context(Listener(control_app).serving(commands, self.tasks))
+            app = control_app(host.commands, self.health.monitor.internal_errors.inc)
+            await stack.enter_async_context(Listener(app).serving(commands, self.tasks))
             for listener, setting in ((monitor, "monitor_listen"), (api, "api_listen")):
                 port = stack.enter_context(bind(setting, getattr(settings, setting)))
                 await stack.enter_async_context(listener.serving(port, self.tasks))

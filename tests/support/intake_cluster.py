@@ -5,6 +5,7 @@ import threading
 from contextlib import AsyncExitStack
 
 from iris_mpc.service import control
+from iris_mpc.service.control_app import control_app
 from iris_mpc.service.health import Health
 from iris_mpc.service.http.listener import Listener
 from iris_mpc.service.intakes import Host
@@ -41,7 +42,7 @@ class Front:
         for intake in extension(settings).intakes:
             await self._intakes.enter_async_context(intake(self.host))
         listener = self._stack.enter_context(control.claim(settings.data_dir))
-        app = control.control_app(self.host.commands, self.host.health.monitor.internal_errors.inc)
+        app = control_app(self.host.commands, self.host.health.monitor.internal_errors.inc)
         await self._stack.enter_async_context(Listener(app).serving(listener, self.host.tasks))
 
     async def _status(self, _):

@@ -111,3 +111,14 @@ def test_a_server_on_another_machine_must_have_tls(monkeypatch):
     monkeypatch.setattr(psycopg, "connect", connect)
     with pytest.raises(UnreachableError, match="sslmode is verify-full"):
         Source("postgresql://reader@db.invalid/iris", None, 0)
+
+
+@pytest.mark.parametrize("journal_mode", ["delete", "wal"])
+def test_an_sqlite_table_is_untouched_until_somebody_writes(tmp_path, journal_mode):
+    url = encoder.write_table(f"sqlite:///{tmp_path}/old.db", TABLE)
+    encoder.execute(url, f"PRAGMA journal_mode = {journal_mode}")
+    with closing(Source(url, None, 0)) as source:
+        source.read([1, 2])
+        assert source.is_untouched()
+        encoder.write_rows(url, [encoder.rows([person(2)])[0][0]])
+        assert not source.is_untouched()

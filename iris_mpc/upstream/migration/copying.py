@@ -188,6 +188,8 @@ class Pass:
         )
 
     def _still_changing(self) -> str | None:
+        if self._source.is_untouched() and not self._state.torn:
+            return None
         advice = "while the last pass ran. Stop upstream's servers, and run this command again"
         if (total := self._source.count()) != self._source.total:
             return f"the table went from {self._source.total:,} to {total:,} rows {advice}"

@@ -62,8 +62,9 @@ class Source:
         """
         self._timeout_s = _FOREVER_S if timeout_s is None else min(timeout_s, _FOREVER_S)
         self._engine = _open(url, self._timeout_s)
-        self.close = self._engine.dispose
+        self._watcher: Connection | None = None  # SQLite counts others' writes for each connection
         try:
+            self._opened_at = self._data_version()
             with self._connect() as connection:
                 self.schema = _find_schema(connection, schema, party)
                 self._describe(connection)
@@ -71,6 +72,15 @@ class Source:
         except BaseException:
             self.close()
             raise
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+        self._engine.dispose()
+
+    def is_untouched(self) -> bool:
+        """Whether it is sure that nothing has been written since it was opened. Only SQLite can tell."""
+        return self._opened_at is not None and self._data_version() == self._opened_at
 
     def read(self, ids: Sequence[int]) -> dict[int, SourceRow]:
         """Those of these rows that exist."""
@@ -112,6 +122,13 @@ class Source:
             }
         return {name: count for name, count in counts.items() if count}
 
+    def _data_version(self) -> int | None:
+        if self._engine.dialect.name != "sqlite":
+            return None
+        with _readable():
+            self._watcher = self._watcher or self._engine.connect()
+            return int(self._watcher.exec_driver_sql("PRAGMA data_version").scalar_one())
+
     def _describe(self, connection: Connection) -> None:
         inspector = inspect(connection)
         names = {found["name"] for found in inspector.get_columns(TABLE, self.schema)}
@@ -130,17 +147,22 @@ class Source:
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
-        try:
-            with self._engine.connect() as connection:
-                if connection.dialect.name == "postgresql":
-                    milliseconds = str(max(1, round(1000 * self._timeout_s)))
-                    connection.execute(select(func.set_config("lock_timeout", milliseconds, True)))
-                elif connection.dialect.name == "sqlite":  # halves the time that it takes to look for changes
-                    connection.exec_driver_sql(f"PRAGMA mmap_size = {2**31}")
-                yield connection
-        except DBAPIError as error:
-            summary = str(error.orig).partition("\n")[0]  # later lines may quote a row
-            raise UnreachableError(f"cannot read the source database: {summary}") from None
+        with _readable(), self._engine.connect() as connection:
+            if connection.dialect.name == "postgresql":
+                milliseconds = str(max(1, round(1000 * self._timeout_s)))
+                connection.execute(select(func.set_config("lock_timeout", milliseconds, True)))
+            elif connection.dialect.name == "sqlite":  # halves the time that it takes to look for changes
+                connection.exec_driver_sql(f"PRAGMA mmap_size = {2**31}")
+            yield connection
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        summary = str(error.orig).partition("\n")[0]  # later lines may quote a row
+        raise UnreachableError(f"cannot read the source database: {summary}") from None
 
 
 def _is_share(code: object) -> bool:

@@ -1,13 +1,12 @@
 """Reads from a trail or from receipts who has been erased, and which serial ids have been given out."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from iris_mpc.client.csv_rows import read_csv
+from iris_mpc.client.csv_rows import read_csv, serial_id_in
 from iris_mpc.errors import ConfigError
 
 MAX_SERIAL_ID = 100_000_000  # a party's memory has a place for each, so a slip of the hand must not go far
@@ -69,7 +68,7 @@ def _json_object(source: str, line: str) -> dict[str, Any]:
 
 def _serial_ids(source: str, cell: object) -> list[int]:
     """Of a number, a list, nothing, or the text that any of these becomes in CSV."""
-    words = re.findall(r"[^\s,;|\[\]]+", "" if cell is None else str(cell))
-    if not all(word.isascii() and word.isdigit() and len(word) < 20 and int(word) for word in words):
-        raise ConfigError(f"{source}: a serial id is not a positive whole number")
-    return list(map(int, words))
+    words = cell if isinstance(cell, list) else [] if cell in (None, "") else str(cell).split("|")
+    if not all(serial_ids := [serial_id_in(source, str(word)) for word in words]):
+        raise ConfigError(f"{source}: serial ids start at 1")
+    return serial_ids

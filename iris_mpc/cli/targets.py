@@ -1,20 +1,18 @@
 """Whom `delete` is to erase: serial ids, or rows as other commands print them and as a spreadsheet saves them."""
 
 import io
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from iris_mpc.cli.cells import unescape
-from iris_mpc.client.csv_rows import read_csv
+from iris_mpc.client.csv_rows import read_csv, serial_id_in
 from iris_mpc.client.files import STDIN, label, parse_record
 from iris_mpc.client.records import split_records
 from iris_mpc.errors import ConfigError, TemplateError
 
 COLUMNS = ("serial_id", "reference")
-_SERIAL_ID = re.compile(r"\s*(\d{1,19})(?:[.,]00?)?\s*")  # 17.0 is 17, but 17.000 may be seventeen thousand
 
 
 class Target(NamedTuple):
@@ -85,6 +83,4 @@ def _target(source: str, serial_id: str | None, reference: str | None) -> Target
         if reference is None:
             raise ConfigError(f"{source}: the row has neither a serial_id nor a reference")
         return Target(None, reference, source)
-    if not (number := _SERIAL_ID.fullmatch(serial_id)):
-        raise ConfigError(f"{source}: a serial_id is a whole number without separators, not {serial_id[:40]!r}")
-    return Target(int(number[1]), reference, source)
+    return Target(serial_id_in(source, serial_id), reference, source)

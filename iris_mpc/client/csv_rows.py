@@ -8,6 +8,7 @@ from itertools import chain, islice
 from iris_mpc.errors import ConfigError
 
 MAX_LINES_BEFORE_HEADER = 20
+_SERIAL_ID = re.compile(r"\s*(\d{1,19})(?:[.,]00?)?\s*")  # 17.0 is 17, but 17.000 may be seventeen thousand
 
 
 def read_csv(name: str, lines: Iterable[str], columns: Collection[str]) -> Iterator[tuple[str, dict[str, str]]] | None:
@@ -22,6 +23,12 @@ def read_csv(name: str, lines: Iterable[str], columns: Collection[str]) -> Itera
         if any(found.values()):
             return _rows(name, above, line, lines, max(found, key=found.__getitem__), columns)
     return None
+
+
+def serial_id_in(source: str, cell: str) -> int:
+    if not (number := _SERIAL_ID.fullmatch(cell)):
+        raise ConfigError(f"{source}: a serial_id is a whole number without separators, not {cell[:40]!r}")
+    return int(number[1])
 
 
 def _rows(

@@ -252,10 +252,11 @@ def test_memory_does_not_grow_with_the_store(tmp_path, monkeypatch):
     ("text", "expected"),
     [
         (
-            "\ufefftime,kind,serial_id,status,matched_serial_ids\r\nt,delete,7,deleted,\r\nt,check,,duplicate,3 9\r\n",
+            "\ufefftime,kind,serial_id,status,matched_serial_ids\r\nt,delete,7,deleted,\r\nt,check,,duplicate,3|9\r\n",
             ({7}, 9),
         ),
-        ('kind,serial_id,status,matched_serial_ids\ndelete,7,deleted,"[2, 4]"\n', ({2, 4, 7}, 7)),
+        ("kind,serial_id,status,matched_serial_ids\ndelete,7,deleted,2|4\ndelete,5.0,deleted,\n", ({2, 4, 5, 7}, 7)),
+        ('kind,serial_id,status\ndelete,"1,234",deleted\n', "line 2: .* without separators, not '1,234'"),
         ('\n{"serial_id": 5, "organisation": "a", "time": 1, "cluster": "ours", "signatures": []}\n\n', ({5}, None)),
         ("serial_id,organisation,time\n5,a,t\n", ({5}, None)),
         ("kind,serial_id,status\nreadopt,7,deleted\nrefill,7,enrolled\n", (set(), 7)),
@@ -265,7 +266,7 @@ def test_memory_does_not_grow_with_the_store(tmp_path, monkeypatch):
         ("", (set(), None)),
         ("serial_id,reference,enrolled_at\n5,a,t\n", "line 2: it is neither"),
         ('{"serial_id": 5, "organisation": "a", "time": 1}\n{"serial', "line 2: it is not one whole"),
-        ('{"serial_id": -5, "organisation": "a", "time": 1}', "not a positive"),
+        ('{"serial_id": -5, "organisation": "a", "time": 1}', "whole number without separators, not '-5'"),
         ('{"serial_id": 1000000000000, "organisation": "a", "time": 1}', "is above"),
         ('{"cluster": "theirs", "serial_id": 5, "organisation": "a", "time": 1}', "another cluster's"),
         ("5\n", "neither JSON Lines"),

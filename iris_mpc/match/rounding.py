@@ -43,6 +43,13 @@ def addend(width: int, settings: MatchSettings, alone: bool = False) -> int:
     return precision(width, settings).offset(width) - least_score(width, settings, alone)
 
 
+def never_flagged(width: int, settings: MatchSettings, alone: bool = False) -> range:
+    """The scores that no rounding flags. Lower ones wrap round, as those of nearly complementary eyes do."""
+    (bits, dropped), p, added = precision(width, settings), PRIME[width], addend(width, settings, alone)
+    most_lost = (1 << dropped) + 2  # steps
+    return range(math.ceil(most_lost * p / (1 << bits) - p / 2) - added, -added)
+
+
 def flag_probability(
     scores: NDArray[np.int64], width: int, settings: MatchSettings, alone: bool = False
 ) -> NDArray[np.float64]:

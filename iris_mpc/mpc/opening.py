@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from iris_mpc.compute import DeviceArray
 from iris_mpc.mpc.gates import reshare
 from iris_mpc.mpc.session import Session
-from iris_mpc.mpc.shares import DeviceBits, HostBits, pack
+from iris_mpc.mpc.shares import Bits, DeviceBits, HostBits, pack
 
 _HASH_WORDS = 4
 _TESTS = 64  # of a group. Each overlooks its ones with a chance of a half.
@@ -45,6 +45,16 @@ def open_any(session: Session, groups: HostBits, coin: bytes) -> NDArray[np.bool
     part = pack(np, np.bitwise_count(np.bitwise_xor.reduce(products)) & 1)
     tests = reshare(session, backend.to_device(part))
     return np.asarray(session.reveal(tests.map(backend.to_host)).any(1))
+
+
+def toss(session: Session) -> bytes:
+    """A random key that all three get, and that none can bias. One round.
+
+    No party knows it until an honest one has come this far. So it is fair to all that an earlier `confirm` has fixed.
+    """
+    backend = session.backend
+    parts = (backend.to_host(backend.keystream(stream, _HASH_WORDS)) for stream in session.streams("toss"))
+    return session.reveal(Bits(*parts)).tobytes()
 
 
 def _shortened(rows: NDArray[np.uint32], key: bytes) -> NDArray[np.uint32]:

@@ -46,7 +46,8 @@ class Memory:
 class Cluster(TrialCluster):
     def __init__(self, directory: Path, width: int, shards: int, rule: Rule, **settings: Any) -> None:
         init_cluster(directory, width, free_base_port(), shards)
-        reused = {"answers_a_person": 10**9}  # benchmarks send the same people again and again
+        # Benchmarks send the same people again and again.
+        reused = {"answers_a_person": 10**9, "unaudited_answers": 10**9}
         files.edit_toml(directory / "cluster.toml", {"match": RULES[rule] | reused})
         super().__init__(directory)
         self.width = width

@@ -4,56 +4,43 @@ import tempfile
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from benches.harness import Row, Run
-from iris_mpc.iris.settings import NEW_CLUSTER_MATCH
+from tests.support.cluster_attack import ClusterAttack, Plan
 from tests.support.offset_attack import OffsetAttack
 
+_NO_LOCK_OUT = (("max_failed_verifications", 10**6),)  # as if it waited out each hour
+_SOON_REFILLED = (("searches_a_stray_flag", 1),)  # as if it were patient, in a large register
 
-class Attack(NamedTuple):
-    name: str
-    flags: int  # that it tries to raise
-    people: int = 32
-    queries: int = 1024
-    batch: int = 1024
-    eyes: tuple[int, ...] = (0, 1)
-    stray_flags: int = NEW_CLUSTER_MATCH.stray_flags
-
-
-ATTACKS = [
-    Attack("dense", 1536),
-    Attack("dense", 1536, people=1024),
-    Attack("tuned", 30),
-    Attack("tuned, on one eye", 30, eyes=(0,)),
-    Attack("tuned", 80, batch=64),
-    Attack("as rare as honest flags", 40, queries=2048, batch=256),
-    Attack("with 200 flags", 180, stray_flags=200),
+ATTACKS: list[Any] = [
+    Plan("dense flags", flag_rate=0.5),
+    Plan("dense flags", flag_rate=0.5, people=1024),
+    Plan("tuned flags", flag_rate=0.01),
+    Plan("patient flags", flag_rate=0.04, people=256, batch=32, match=_SOON_REFILLED),
+    Plan("flags, and matches for them", flag_rate=0.06, match_rate=1, batch=128),
+    Plan("matches on a watched person", match_rate=0.06),
+    Plan("failed verifications", match_rate=0.85, kind="verify", match=_NO_LOCK_OUT),
+    Plan("matches, hanging up if drawn", match_rate=0.06, batch=16, hangs_up="if drawn"),
+    Plan("patient flags, hanging up if drawn", 0.04, people=256, batch=32, hangs_up="if drawn", match=_SOON_REFILLED),
+    Plan("flags and then matches, hanging up", 0.02, 0.02, batch=64, hangs_up="early"),
 ]
 _prepared: Any = cache(OffsetAttack)
 
 
 def measure(run: Run) -> Iterator[Row]:
-    for attack in run.pick(ATTACKS, [Attack("dense", 48, 4, 32, 32)]):
-        yield measure_one(attack, run.folder)
+    for plan in run.pick(ATTACKS, [Plan("dense flags", 0.5, people=4, queries=32, batch=32)]):
+        yield measure_one(plan, run.folder)
 
 
-def measure_one(attack: Attack, folder: Path) -> Row:
-    rate = attack.flags / (attack.queries * len(NEW_CLUSTER_MATCH.orientations))
-    learnt = _prepared(attack.queries).against_cluster(
-        Path(tempfile.mkdtemp(dir=folder)),
-        rate,
-        attack.people,
-        attack.batch,
-        attack.eyes,
-        stray_flags=attack.stray_flags,
-    )
+def measure_one(plan: Any, folder: Path) -> Row:
+    outcome = ClusterAttack(_prepared(plan.queries), plan).run(Path(tempfile.mkdtemp(dir=folder)))
     return {
-        "attack": attack.name,
-        "people": attack.people,
-        "queries": attack.queries,
-        "batch": attack.batch,
-        "flags seen": learnt.flags,
-        "ends with": "a pause" if learnt.paused else "a watch" if learnt.stopped else "nothing",
-        "distances": ", ".join(f"{distance:.3f}" for distance in learnt.distances),
+        "it forges": plan.name,
+        "people": plan.people,
+        "batch": plan.batch,
+        "flags seen": outcome.flags,
+        "telling verdicts seen": outcome.verdicts,
+        "ends with": outcome.end,
+        "distances": ", ".join(f"{distance:.3f}" for distance in outcome.distances),
     }

@@ -88,6 +88,10 @@ class MatchSettings(Section):
     """One of those refills with so many of the client's searches. More is safer, and costs more verdicts."""
     refuted_flags_a_million: float = Field(default=100, gt=0, le=10**7)
     """A client is paused if the verdict keeps refuting more of its flags than this, for each million pairs screened."""
+    unaudited_answers: int = Field(default=8, ge=0, le=10**9)
+    """After a client has had so many answers about one person in 50 days, one in four of their matches is audited."""
+    flags_an_audit: int = Field(default=16, ge=1, le=10**9)
+    """One in so many flags that lead to no match is audited. Fewer is safer, and slower with a poor sensor."""
     iris_code_version: str = Field(default="v0.1", max_length=32)
     """The open-iris code version of the templates. A request that names another is rejected."""
 

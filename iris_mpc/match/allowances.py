@@ -9,6 +9,7 @@ from iris_mpc.compute import Indices
 
 UNLIMITED = 1 << 40
 CLOSED = -1  # in place of an allowance for a stored person: no flag on that person is opened
+GROUPS = -(1 << 30)  # in place of a slot that was shown: ORs of groups were being opened, and no flag was counted yet
 
 
 class Allowances(NamedTuple):
@@ -46,6 +47,7 @@ class Account:
         self.left = allowances.in_all.copy()  # by client
         self.stopped = np.zeros(len(self.left), bool)
         self.groups = np.zeros(len(self.left), np.int64)
+        self._at_groups = False
         self._crowded = [np.zeros((2, 0), np.int64)]
         keys = _keys(*allowances.exceptions[:2])
         order = np.argsort(keys)
@@ -58,6 +60,16 @@ class Account:
         at = np.searchsorted(self._keys, keys)
         return np.where(self._keys[at] == keys, self._exceptions[at], self.allowances.of_each_person[client])
 
+    def enter_groups(self, clients: Indices) -> None:
+        """Notes that ORs of groups are about to be opened. Each is a sign to a party that takes it and hangs up."""
+        self._shown.append(np.stack([clients, np.full_like(clients, GROUPS), np.ones_like(clients)]))
+        self._at_groups = True
+
+    def leave_groups(self) -> None:
+        if self._at_groups:
+            self._shown.pop()
+        self._at_groups = False
+
     def count_groups(self, client: Indices) -> Indices:
         """Takes the client of each of some disjoint groups that hold a flag. Returns how many each client has."""
         ones = np.bincount(client, minlength=len(self.left))
@@ -67,6 +79,7 @@ class Account:
 
     def charge(self, client: Indices, slot: Indices, bits: Indices) -> None:
         """Counts bits as flags before they are opened, since a party that cheats can take them and then hang up."""
+        self.leave_groups()
         self._shown.append(np.stack([client, slot, bits]))
 
     def settle(self, flags: Indices, room: Indices) -> None:

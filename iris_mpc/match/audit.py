@@ -47,6 +47,9 @@ class Pairs(NamedTuple):
     def public(self) -> tuple[HostArray, ...]:
         return self.query_eyes, self.entry_eyes, self.orientation, self.either
 
+    def only(self, which: NDArray[np.bool_]) -> "Pairs":
+        return Pairs._make(part.take(which) if isinstance(part, Bits) else part[which] for part in self)
+
 
 def audit_matches(session: Session, pairs: Pairs, settings: MatchSettings) -> NDArray[np.bool_]:
     """Opens whether each pair matches, as `iris.rule.people_match` says. Raises CheckFailedError.

@@ -52,6 +52,7 @@ class Descent:
                 ahead &= ~low_bits(reached[pending, None] - np.arange(0, end, TILE))[..., None]
             alive = self.room >= 0
             reached[pending] = self._pass(clients[pending], people.take(pending).map(ahead.__and__))
+            self._account.leave_groups()
             # A dropped query may flag everybody, so its client's other queries start afresh without it.
             lost = self._having(self._account.allowances.client[alive & (self.room < 0)])[clients] & (reached < end)
             fresh_starts += lost
@@ -122,6 +123,7 @@ class Descent:
         """Follows up each client's first flagged people. Returns the place up to which each client is then done."""
         session, (count, tiles, depth) = self._session, people.own.shape
         coin = session.confirm(*self._scope.public, *self._account.allowances, self.room, self._tiles)
+        self._account.enter_groups(clients)
         done = np.full(count, TILE * tiles)
         most = max(1, int(np.clip(self.room.max() + 1, _FEWEST_AT_ONCE, _MOST_AT_ONCE)) // count)
 

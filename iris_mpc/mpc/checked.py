@@ -57,7 +57,7 @@ class Checked:
         return x
 
     def product(self, x: Tagged, y: Tagged, times: Callable[[HostArray, HostArray], HostArray] = np.multiply) -> Tagged:
-        """One round, and 16 bytes a result. `times` is bilinear, and its first array has the axis of the tags in front."""
+        """One round, and 16 bytes a result. `times` is bilinear. Only its first array has the tags' axis."""
         return self._noted(self._reshare(times(x[0], y[0, 0] + y[1, 0]) + times(x[1], y[0, 0])))
 
     def all_of(self, x: Tagged) -> Tagged:

@@ -14,7 +14,8 @@ _CAUSES = {
     "answers": "it has had as many answers about serial id {serial_id} as match.answers_a_person allows",
     "near_misses": "most of its recent searches flagged serial id {serial_id}, and the verdict refuted them",
     "refuted_flags": "the verdict has refuted far more of its flags than match.refuted_flags_a_million allows",
-    "broken_batches": "too many of its batches were broken off during or after their screen",
+    "broken_batches": "too many of its batches were broken off or cut short, during or after their screen",
+    "dodged_audits": "its batches were repeatedly broken off just when an audit of serial id {serial_id} was due",
 }
 
 VERIFICATION_PAUSED = Refusal(

@@ -100,6 +100,9 @@ class Spending(BaseFact, frozen=True, tag="spending", gc=False):
     run: int = 0  # the flags refuted since the strays last stood at zero
     run_from: float = 0.0  # the client's searches at the first of those
     lasting: float = 0.0  # the strays again, which here refill far more slowly
+    lost: float = 0.0  # those of the lasting ones that were in broken batches, which no search refills
+    lasting_answers: float = 0.0  # the answers again, which here refill far more slowly, and lead to audits
+    dodges: float = 0.0  # batches that were broken off while an audit of the two may have been due
 
     @property
     def serial_id(self) -> int:
@@ -124,6 +127,7 @@ class Balance(BaseFact, frozen=True, tag="balance"):
     searches: float = 0.0  # counted only while it has something to refill
     refuted: float = 0.0  # flags, beyond those that its searches explain
     breaks: float = 0.0
+    glimpses: float = 0.0  # screens that opened the ORs of groups, and not the flags that could be counted for them
     lifted_in: int = 0  # its Spendings up to this batch no longer count
 
     @property

@@ -47,7 +47,7 @@ class Wish(Struct, frozen=True):
     time: int
 
 
-PauseCause = Literal["answers", "near_misses", "refuted_flags", "broken_batches"]
+PauseCause = Literal["answers", "near_misses", "refuted_flags", "broken_batches", "dodged_audits"]
 
 
 class Pause(Struct, frozen=True):

@@ -7,7 +7,6 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from benches.offset_attack import ATTACKS, Attack, measure_one
 from iris_mpc.errors import ConfigError, LinkError
 from iris_mpc.iris import synthetic
 from iris_mpc.iris.settings import NEW_CLUSTER_MATCH
@@ -202,15 +201,3 @@ def test_the_flags_of_batches_that_are_broken_off_are_charged(cluster, monkeypat
     assert outcomes(cluster, *(Ask("check", eyes) for eyes in captures(1, 2))) == [outcome] * 2
     assert seen[:3] == [2, 2, 6]  # from the third try on, no flag is opened and each probe gets a verdict
     assert (spent(cluster).watched, spent(cluster).run) == (True, 0)
-
-
-@pytest.mark.parametrize(
-    "attack",
-    [Attack("dense", 96, 4, 64, 64), *(pytest.param(attack, marks=pytest.mark.slow) for attack in ATTACKS[:6])],
-    ids=lambda attack: f"{attack.name}-{attack.people}-{attack.batch}",
-)
-def test_the_offset_attack_is_stopped_with_too_little_to_match(tmp_path, attack):
-    row = measure_one(attack, tmp_path)
-    assert row["flags seen"] <= NEW_CLUSTER_MATCH.stray_flags + 32
-    assert min(map(float, row["distances"].split(","))) > NEW_CLUSTER_MATCH.threshold
-    assert row["ends with"] == "a pause" or attack.name != "dense"

@@ -1,7 +1,6 @@
-"""A party that has a client's token turns one person's flags into signs of scores, and builds an eye from those."""
+"""A party that has a client's token turns one person's bits into signs of scores, and builds an eye from those."""
 
 from typing import NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 
@@ -17,11 +16,8 @@ from iris_mpc.match.queries import make_queries
 from iris_mpc.match.rounding import flag_probability
 from iris_mpc.match.screen import Pace, screen
 from iris_mpc.match.spectra import Converted
-from iris_mpc.party.allowance.tab import LASTING_ROOM
 from tests.support.cheating import OffsetBackend, outcomes
-from tests.support.model import Ask
 from tests.support.people import table_of
-from tests.support.thread_cluster import ThreadCluster
 
 WIDTH, MATCH = 200, NEW_CLUSTER_MATCH
 _RIDGE = 10
@@ -45,7 +41,6 @@ class Learnt(NamedTuple):
     stopped: bool
     flags: int  # that were opened on the victim
     distances: list  # from the eye that it built to the victim's, for each eye attacked
-    paused: bool = False
 
 
 class OffsetAttack:
@@ -63,7 +58,7 @@ class OffsetAttack:
         people, asked = converted(self.people), converted(self.asked)
         slot, opened, note = size // 2, set(), Descent._note
         eye_of = np.resize(eyes, len(self._probes))
-        offsets = self._offsets(self.people[victim], rate, eye_of)
+        offsets = self.score_offsets(self.people[victim], rate, eye_of)
         slots = np.where(
             np.arange(size) == slot, victim, (victim + 1 + np.arange(size) % _STRANGERS) % len(self.people)
         )
@@ -84,57 +79,42 @@ class OffsetAttack:
             patched.setattr(Descent, "_note", noting)
             flags, *_ = outcomes(body, [CpuBackend(), CpuBackend(), OffsetBackend(in_chunk)])
         flagged = np.isin(np.arange(len(self._probes)), list(opened))
-        distances = [self._distance(self.people[victim][eye], eye, flagged, eye_of == eye) for eye in eyes]
+        known = np.arange(len(flagged)) <= max(opened, default=1)  # those after the last flag were not opened
+        distances = [self.distance(self.people[victim][eye], eye, flagged, known & (eye_of == eye)) for eye in eyes]
         return Learnt(bool(flags.spent.crowded.size), len(opened), distances)
 
-    def against_cluster(self, directory, rate, size, batch, eyes=(0, 1), **match):
-        """The same through three real parties, as a client that checks `batch` queries at a time on `size` people."""
-        count, slot, note = len(self.asked), size // 2, Descent._note
-        eye_of, flagged = np.resize(eyes, len(self._probes)), np.zeros(len(self._probes), bool)
-        offsets, running = self._offsets(self.people[0], rate, eye_of), []  # the probes of the batch that is running
-
-        def in_chunk(first, slots):
-            if running and first <= slot < first + slots:
-                return offsets[:, :, running] * (first + np.arange(slots) == slot)
-            return None
-
-        def noting(descent, probe, places):
-            flagged[np.array(running)[probe[descent._slots(places) == slot]]] = True
-            note(descent, probe, places)
-
-        backends, paused = [CpuBackend(), CpuBackend(), OffsetBackend(in_chunk)], False
-        with ThreadCluster(directory, backends=backends, batch_size=batch, match=match) as cluster:
-            cluster.run(*(Ask("import", self.people[0 if n == slot else 1 + n % _STRANGERS]) for n in range(size)))
-            with patch.object(Descent, "_note", noting):
-                for start in range(0, count, batch):
-                    running[:] = np.arange(len(self._probes)).reshape(-1, count)[:, start : start + batch].ravel()
-                    results = cluster.run(*(Ask("check", query) for query in self.asked[start : start + batch]))
-                    if paused := any(result.error_code == "paused" for result in results):
-                        break
-            spent = cluster.monitor().index.spending.spending("test", slot + 1)
-            watched = spent.watched or spent.lasting + 1 > LASTING_ROOM * cluster.settings[0].match.stray_flags
-        distances = [self._distance(self.people[0][eye], eye, flagged, eye_of == eye) for eye in eyes]
-        return Learnt(paused or watched, int(flagged.sum()), distances, paused)
-
-    def _offsets(self, person, rate, eye_of):
+    def score_offsets(self, person, rate, eye_of):
         """[shifts, eyes, probes, 1]: the other eye always hits, and the attacked one only unshifted."""
         far, offsets = PRIME[WIDTH] // 4, np.zeros((len(SHIFTS), 2, len(eye_of), 1), np.float32)
         offsets[:] = -far
         for side, eye in enumerate(person):
-            signed = (eye.mask * (1 - 2 * eye.code.astype(np.float32))).ravel()
-            scores = (2 * self._signs[:, side] @ signed).astype(int) - entry_rows(eye)[:, 64:].sum()
+            scores = (2 * self._agreement(eye, side)).astype(int) - entry_rows(eye)[:, 64:].sum()
             tried = np.arange(0, far, 20)
             rates = [flag_probability(scores + offset, WIDTH, MATCH).mean() for offset in tried]
             offsets[SHIFTS.index(0), side, :, 0] = np.where(eye_of == side, tried[np.searchsorted(rates, rate)], far)
         return offsets
 
-    def _distance(self, eye, side, flagged, used):
-        """The probes after the last flag were not opened, and say nothing."""
-        used = used & (np.arange(len(used)) <= np.flatnonzero(flagged).max(initial=1))
-        signs = self._signs[used, side].astype(np.float32)
+    def count_offsets(self, person, rate, eye_of):
+        """[shifts, eyes, probes]: the same for a verdict's counts of differing bits, so that `rate` of them match."""
+        far = 64 * WIDTH
+        offsets = np.full((len(SHIFTS), 2, len(eye_of)), far)
+        for side, eye in enumerate(person):
+            differing = np.quantile((eye.mask.sum() - self._agreement(eye, side)) / 2, min(rate, 1))
+            tuned = MATCH.limits.loose * int(eye.mask.sum()) - differing - (rate >= 1)
+            offsets[SHIFTS.index(0), side] = np.where(eye_of == side, int(tuned), -far)
+        return offsets
+
+    def _agreement(self, eye, side):
+        return self._signs[:, side] @ (eye.mask * (1 - 2 * eye.code.astype(np.float32))).ravel()
+
+    def distance(self, eye, side, raised, known):
+        """From the eye that it builds to the real one. `known` are the probes whose bits it has seen."""
+        if not known.any():
+            return 0.5
+        signs = self._signs[known, side].astype(np.float32)
         gram = signs @ signs.T / signs.shape[1]  # ridge regression, which allows for the queries' likeness
         weights = np.linalg.solve(
-            gram + _RIDGE * np.eye(len(gram), dtype=np.float32), flagged[used] - np.float32(flagged[used].mean())
+            gram + _RIDGE * np.eye(len(gram), dtype=np.float32), raised[known] - np.float32(raised[known].mean())
         )
         votes = weights @ signs
         differing, joint = rule.counts(Template(votes.reshape(eye.code.shape) < 0, np.ones_like(eye.mask)), eye)

@@ -1,11 +1,13 @@
 """Opens a batch's verdicts in steps, so that a party that forges them sees no more than its client's answers allow.
 
 A bit is *telling* if it is not the usual one: a match, or a failure to match where one was expected, as of the
-target of a verification. Each such bit costs an answer.
+target of a verification. Each such bit costs an answer. Once there have been more than a few, the matches are audited,
+expected or not: a party cannot make the bits say anything of a person whom it does not match without forging a match.
 """
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +15,14 @@ from numpy.typing import NDArray
 
 from iris_mpc.iris.orientation import Orientation
 from iris_mpc.match.verdict import Verdicts
+from iris_mpc.party.allowance.auditor import Auditor, Opened, Pair
 from iris_mpc.party.allowance.breaks import Encounter
-from iris_mpc.party.allowance.tab import Tab
+from iris_mpc.party.allowance.tab import MATCHES_AN_AUDIT, Tab
 
 # A step that is broken off counts in full. So it opens 32 bits about a person, or an eighth of the answers if more.
 _STEP_BITS, _STEPS_AN_ALLOWANCE = 32, 8
+_UNAUDITED_A_ROW = 32  # matches, with whomever. Forged ones would be signs of the row's own template.
 
-Pair = Sequence[int]  # other, row and orientation
 Waiting = dict[Encounter, deque[tuple[int, list[int]]]]  # rows in their order, each with the positions of its pairs
 
 
@@ -41,13 +44,16 @@ class Disclosure:
         self,
         tab: Tab,
         shown: Counter[Encounter],
+        auditor: Auditor,
         askers: Mapping[int, Asker],
         is_known: Callable[[Pair], bool] = lambda _: False,
     ) -> None:
         """`shown` counts the telling bits. It is the caller's, and so outlives a failed batch. `askers` is by row."""
-        self._tab, self._askers, self._is_known = tab, askers, is_known
+        self._tab, self.auditor, self._askers, self._is_known = tab, auditor, askers, is_known
         self._shown, self._failed = shown, Counter[Encounter]()
         self._room: dict[Encounter, int] = {}  # the answers that were left before the batch's turns
+        self._audits: dict[Encounter, tuple[float, int]] = {}  # as `Tab.audits_after` said then
+        self._matches_of_row = Counter[int]()
         self.unpaid = defaultdict[int, Counter[int]](Counter)  # by row and other: telling bits that await their charge
         self.withheld = defaultdict[int, set[int]](set)  # by row: the others against whom its verdicts stay closed
 
@@ -61,16 +67,23 @@ class Disclosure:
         matched = np.array([rule is not None and self._usual(p) for p, rule in zip(pairs, rules, strict=True)], bool)
         self._withhold(waiting)
         positions = {encounter: [i for _, own in rows for i in own] for encounter, rows in waiting.items()}
+        all_usual = list[int]()
         if many := {encounter: own for encounter, own in positions.items() if len(own) > self._step_bits(encounter)}:
             self._shown.update(many.keys())
+            self.auditor.expect(filter(self._is_audited, many))
             any_tells = verdicts.open_any_unusual(list(many.values()), either, usual=matched)
             self._shown.subtract(many.keys())  # an OR that is 1 is followed by steps, until one of them is charged
+            self.auditor.hold(compress(many, any_tells))
             for encounter in (encounter for encounter, tells in zip(many, any_tells, strict=True) if not tells):
                 del waiting[encounter]
+                all_usual += [i for i in many[encounter] if matched[i]]
         while waiting:
             step = [i for encounter, rows in waiting.items() for i in self._next_step(encounter, rows)]
             matched[step] = self.open_at_once(verdicts, step, [pairs[i] for i in step], either[step])
             self._withhold(waiting)
+        self.auditor.hold(())
+        if all_usual:
+            self._audit([pairs[i] for i in all_usual], either[all_usual])
         matched &= np.array([other not in self.withheld.get(row, ()) for other, row, _ in pairs], bool)
         return matched
 
@@ -80,6 +93,7 @@ class Disclosure:
         """Counts each bit as telling until it is open, since a party that cheats can take it and then hang up."""
         encounters = [self._meeting(row, other) for other, row, _ in pairs]
         self._shown.update(encounters)
+        self.auditor.expect(filter(self._is_audited, encounters))
         matched = verdicts.open(np.array(which, np.int64), either)
         for pair, encounter, matches in zip(pairs, encounters, matched.tolist(), strict=True):
             if matches == self._usual(pair):
@@ -87,12 +101,27 @@ class Disclosure:
             else:
                 self.unpaid[pair[1]][pair[0]] += 1
                 self._failed[encounter] += not matches
+        self._audit([pairs[i] for i in np.flatnonzero(matched).tolist()], either[matched])
         return matched
 
     def is_used_up(self, row: int, other: int) -> bool:
         """Whether the row's client has been shown as many telling bits about the other as it had answers left."""
         encounter = self._meeting(row, other)
         return self._shown[encounter] >= self._room[encounter]
+
+    def _audit(self, matches: Sequence[Pair], either: NDArray[np.bool_]) -> None:
+        self._matches_of_row.update(pair[1] for pair in matches)
+        opened = []
+        for pair, rule in zip(matches, either.tolist(), strict=True):
+            encounter = self._meeting(pair[1], pair[0])
+            if self._is_audited(encounter):
+                opened.append(Opened(encounter[0], pair, rule, self._audits[encounter][1], encounter))
+            elif self._matches_of_row[pair[1]] > _UNAUDITED_A_ROW:
+                opened.append(Opened(encounter[0], pair, rule, MATCHES_AN_AUDIT, pair[1]))
+        self.auditor.matches(opened)
+
+    def _is_audited(self, encounter: Encounter) -> bool:
+        return self._shown[encounter] > self._audits[encounter][0]
 
     def _in_order(self, pairs: Sequence[Pair], rules: Sequence[bool | None]) -> Waiting:
         by_row = defaultdict[Encounter, defaultdict[int, list[int]]](lambda: defaultdict(list))
@@ -101,6 +130,7 @@ class Disclosure:
                 person = other if other > 0 else self._askers[-1 - other].target
                 # A client that is not paused may always come close once more, which then pauses it.
                 self._room[encounter] = max(1, self._tab.answers_left(encounter[0], person))
+                self._audits[encounter] = self._tab.audits_after(encounter[0], person)
             if rules[position] is not None:
                 by_row[encounter][row].append(position)
         return {encounter: deque(sorted(rows.items())) for encounter, rows in by_row.items()}

@@ -27,6 +27,11 @@ ONE_EYE_SEARCHES_A_FLAG, ONE_EYE_FLAGS_A_PAIR = 4, 0.05
 # Stray flags are counted a second time, for longer. That count holds this much more, and refills this much more slowly.
 LASTING_ROOM, LASTING_SLOWER, LASTING_DAYS = 4 / 3, 4, 50
 UNJUDGED_LASTS = 0.5  # of a flag that no verdict has reached, so that one crash starts no long watch
+MATCHES_AN_AUDIT = 4  # once a client has had `match.unaudited_answers` about a person
+ONE_EYE_AUDITS_RARER = 64  # of flags
+ANSWERS_A_DODGE, FEWEST_DODGES = 100, 2  # of the audits of one person, a client may miss one for so many answers
+GLIMPSES_A_STRAY_FLAG = 0.5  # that a client may have in LASTING_DAYS, for each of `match.stray_flags`
+DROPS_A_GLIMPSE = 8  # a party cannot choose to have a query dropped after it has seen a sign, so it learns less
 
 
 @dataclass
@@ -36,6 +41,7 @@ class _Totals:
     searches: float
     refuted: float
     breaks: float
+    glimpses: float
 
 
 class Tab:
@@ -49,6 +55,8 @@ class Tab:
         self._always_one_eye = eyes == 1 or match.one_eye
         self._most_refuted = min(MOST_REFUTED, LEAST_REFUTED + REFUTED_A_PERSON * len(index))
         self._most_lasting = LASTING_ROOM * match.stray_flags
+        self._most_glimpses = GLIMPSES_A_STRAY_FLAG * match.stray_flags
+        self._most_dodges = max(FEWEST_DODGES, match.answers_a_person // ANSWERS_A_DODGE)
         # A load is about one search for each person. In a small register the room alone covers that, without a refill.
         usual_refill = 1 / (LASTING_SLOWER * match.searches_a_stray_flag)
         self._lasting_a_search = max(0.0, usual_refill - self._most_lasting / max(1, len(index)))
@@ -59,12 +67,25 @@ class Tab:
 
     def is_empty(self, client: str, serial_id: int) -> bool:
         """Whether the client may have no further answer about this person."""
-        pause = self.pauses.get(client)
-        return bool(pause and pause.serial_id == serial_id) or self._overdraft(self._now(client, serial_id)) > 0
+        pause, spent = self.pauses.get(client), self._now(client, serial_id)
+        if pause and (pause.serial_id == serial_id or spent.dodges > self._most_dodges):
+            return True
+        return self._overdraft(spent) > 0
 
     def answers_left(self, client: str, serial_id: int) -> int:
         """How many more answers about this person the client may have. The last of them pauses it."""
         return math.floor(1 - self._overdraft(self._now(client, serial_id)))
+
+    def audits_after(self, client: str, serial_id: int) -> tuple[float, int]:
+        """How many more answers about this person go unaudited, and one in how many matches is audited after those."""
+        spent = self._now(client, serial_id)
+        return (-1, 1) if spent.dodges else (self._match.unaudited_answers - spent.lasting_answers, MATCHES_AN_AUDIT)
+
+    def flags_an_audit(self, client: str, other: int) -> int:
+        """One in how many of the client's flags is audited, on a serial id or, if that is negative, on a new record."""
+        if self._one_eye_flags(other if other > 0 else self._head.db_len + 1):
+            return ONE_EYE_AUDITS_RARER * self._match.flags_an_audit
+        return 1 if other > 0 and self._now(client, other).dodges else self._match.flags_an_audit
 
     def allowances(self, searchers: Sequence[str]) -> Allowances:
         """Takes the client of each query, and numbers the clients in the order in which they first appear."""
@@ -117,6 +138,32 @@ class Tab:
         self._changed[client, serial_id] = spent
         self._strained.add(client)
 
+    def lose_flags(self, client: str, serial_id: int, flags: int) -> None:
+        """For flags of a broken batch, which no audit can reach. One batch cannot use up the lasting allowance."""
+        if not self._one_eye_flags(serial_id):
+            spent = self._now(client, serial_id)
+            lost = spent.lost + min(flags, self._match.stray_flags)
+            self._changed[client, serial_id] = replace(spent, lost=lost, lasting=max(spent.lasting, lost))
+
+    def count_dodge(self, client: str, serial_id: int) -> None:
+        """For a batch that was broken off while an audit may have been due. It ends the sampling: all are audited."""
+        spent = self._now(client, serial_id)
+        spent = self._changed[client, serial_id] = replace(spent, dodges=spent.dodges + 1)
+        if spent.dodges > self._most_dodges:
+            self._pause(client, "dodged_audits", LASTING_DAYS, serial_id)
+
+    def count_glimpses(self, client: str, glimpses: float) -> None:
+        """For a batch that was broken off among the ORs of groups. Nobody can say which person those were about."""
+        totals = self._of(client)
+        totals.glimpses += glimpses
+        if (over := totals.glimpses - self._most_glimpses) > 0:
+            self._pause(client, "broken_batches", (over + 1) * LASTING_DAYS / self._most_glimpses)
+
+    def count_drops(self, client: str, drops: int) -> None:
+        """For queries with too many candidates, and stopped screens. Both leave flagged groups unopened."""
+        if drops and not self._always_one_eye:
+            self.count_glimpses(client, drops / DROPS_A_GLIMPSE)
+
     def count_searches(self, client: str, searches: float, refuted: float) -> None:
         """Advances the client's clock, and holds the searches' refuted flags against those that chance explains."""
         totals = self._of(client)
@@ -139,17 +186,23 @@ class Tab:
         """A batch that has come close to nobody adds nothing."""
         batch = self._head.batch + 1
         latest = (replace(self._now(*key), batch=batch) for key in self._changed)
-        facts: list[Fact] = [spent for spent in latest if spent.answers or spent.strays or spent.lasting]
+        facts: list[Fact] = [
+            spent for spent in latest if spent.answers or spent.strays or spent.lasting or spent.dodges
+        ]
         for client, totals in self._totals.items():
             before = self._index.spending.balance(client)
-            if client in self._strained or totals.refuted or totals.breaks or before.refuted or before.breaks:
+            owing = totals.refuted or totals.breaks or totals.glimpses
+            if client in self._strained or owing or before.refuted or before.breaks:
                 facts.append(replace(before, batch=batch, time=self._time, **vars(totals)))
         head = replace(write.head, pauses=tuple(self.pauses.values()))
         return with_fields(write, head=head, facts=[*write.facts, *facts])
 
     def _add_answer(self, client: str, serial_id: int, count: int = 1) -> Spending:
         spent = self._now(client, serial_id)
-        spent = self._changed[client, serial_id] = replace(spent, answers=spent.answers + count)
+        lasting = min(spent.lasting_answers + count, 2 * self._match.unaudited_answers)
+        spent = self._changed[client, serial_id] = replace(
+            spent, answers=spent.answers + count, lasting_answers=lasting
+        )
         return spent
 
     def _flags_left(self, spent: Spending, usual: int) -> int:
@@ -167,6 +220,7 @@ class Tab:
                 stored.searches,
                 max(0.0, stored.refuted - days * self._most_refuted),
                 max(0.0, stored.breaks - days * self._match.answers_a_day),
+                max(0.0, stored.glimpses - days * self._most_glimpses / LASTING_DAYS),
             )
         return self._totals[client]
 
@@ -180,9 +234,21 @@ class Tab:
         by_time = days * self._match.answers_a_day
         a_flag = ONE_EYE_SEARCHES_A_FLAG if self._one_eye_flags(serial_id) else self._match.searches_a_stray_flag
         strays = max(0.0, spent.strays - by_time - searches / a_flag)
-        lasting = max(0.0, spent.lasting - days * self._most_lasting / LASTING_DAYS - searches * self._lasting_a_search)
+        share = days / LASTING_DAYS
+        lost = max(0.0, spent.lost - share * self._most_lasting)
+        lasting = max(lost, spent.lasting - share * self._most_lasting - searches * self._lasting_a_search)
         answers, clock = max(0.0, spent.answers - by_time), max(clock, spent.searches)
-        spent = replace(spent, answers=answers, strays=strays, lasting=lasting, searches=clock, time=self._time)
+        spent = replace(
+            spent,
+            answers=answers,
+            strays=strays,
+            lasting=lasting,
+            lost=lost,
+            lasting_answers=max(0.0, spent.lasting_answers - share * self._match.unaudited_answers),
+            dodges=max(0.0, spent.dodges - share),
+            searches=clock,
+            time=self._time,
+        )
         return spent if strays else replace(spent, watched=False, run=0)
 
     def _with_strays(self, client: str) -> list[Spending]:

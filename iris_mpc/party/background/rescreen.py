@@ -1,7 +1,7 @@
 """The steps of the rescreens that are running. Each organisation has one in turn."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -94,6 +94,7 @@ class Rescreens(BackgroundWork):
             if isinstance(flagged, Refusal):
                 return replace(rescreen, running=False, stopped=flagged.message), []
             screened = _Screened(sweep, piece, *flagged)
+            return self._judge(rescreen, screened, tab, flagged.opened)
         return self._judge(rescreen, screened, tab)
 
     def _next_piece(self, plan: SweepPlan, pace: Pace, failures: int) -> Piece | None:
@@ -106,10 +107,12 @@ class Rescreens(BackgroundWork):
         block = min(block, max(1, match.max_candidates // 2))
         return plan.next_piece(block, pairs >> failures, most_entries=match.max_candidates - block)
 
-    def _judge(self, rescreen: Rescreen, screened: _Screened, tab: Tab) -> tuple[Rescreen, Sequence[Fact]]:
+    def _judge(
+        self, rescreen: Rescreen, screened: _Screened, tab: Tab, just_opened: Collection[tuple[int, ...]] = ()
+    ) -> tuple[Rescreen, Sequence[Fact]]:
         index, batch = self._index, self.history.head.batch + 1
         now, screened.waiting = split_off_step(screened.waiting)
-        judged = judge_pairs(self.pipeline, now, rescreen.client, tab)
+        judged = judge_pairs(self.pipeline, now, rescreen.client, tab, just_opened)
         screened.waiting = np.hstack([judged.withheld, screened.waiting])
         _charge_flags(tab, rescreen.client, judged, screened, index)
         _charge_changes(tab, rescreen.client, judged, index)

@@ -39,6 +39,7 @@ class Screened(NamedTuple):
     rows: dict[str, list[int]]  # those that searched, by client, in the order of the numbers in `shown`
     shown: NDArray[np.int64]  # as `Spent.shown`
     stopped: set[str]  # the clients that had too many flags in all, whose searches are incomplete
+    either_after: int | None = None  # one eye was enough above this serial id, and against the batch's own records
 
 
 def screen_batch(
@@ -59,7 +60,8 @@ def screen_batch(
     earlier = _earlier(batch, templates, rows, session.backend, gallery.eyes, lookback)
     searchers = [batch.rows[row].job.client for row in rows]
     limit, allowances = match.max_candidates, allowances_for(searchers)
-    flags = gallery.screen(queries, earlier, max(0, batch.head.db_len - lookback), limit, pace, allowances)
+    either_after = max(0, batch.head.db_len - lookback)
+    flags = gallery.screen(queries, earlier, either_after, limit, pace, allowances)
     by_client = {name: rows[allowances.client == n].tolist() for n, name in enumerate(dict.fromkeys(searchers))}
     stopped = {name for name, is_stopped in zip(by_client, flags.spent.stopped, strict=True) if is_stopped}
     cause = f"the templates resemble more than {limit} entries (match.max_candidates)"
@@ -68,7 +70,8 @@ def screen_batch(
     query, other, orientation = unopened_pairs(queries, allowances, flags.spent)
     unopened = _as_pairs(other, rows[query], orientation)[other_row(other) < rows[query]]
     flagged = _as_pairs(flags.slot, rows[flags.query], flags.orientation)
-    return Screened(flagged, unopened, refusals, flags.comparisons, by_client, flags.spent.shown, stopped)
+    screened = Screened(flagged, unopened, refusals, flags.comparisons, by_client, flags.spent.shown, stopped)
+    return screened._replace(either_after=either_after) if lookback else screened
 
 
 def _as_pairs(other: NDArray[np.int64], row: NDArray[np.int64], orientation: NDArray[np.int64]) -> NDArray[np.void]:

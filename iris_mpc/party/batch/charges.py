@@ -1,7 +1,7 @@
 """What a batch of jobs spends of its clients' allowances, and which jobs a pause holds back."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from iris_mpc.api import Result
 from iris_mpc.gallery.index import Enrolment, Index
 from iris_mpc.iris.settings import MatchSettings
+from iris_mpc.party.allowance.auditor import Pair
 from iris_mpc.party.allowance.disclosure import Asker
 from iris_mpc.party.allowance.tab import Tab
 from iris_mpc.party.batch.batch import Batch
@@ -97,6 +98,7 @@ def charge_flags(
         organisation = found.batch.rows[rows[0]].organisation
         strays += [Stray(client, organisation, other, 1, clock) for clock, other in sorted(refuted)]
         strays += [Stray(client, organisation, other, flags, None) for other, flags in unjudged.items()]
+        tab.count_drops(client, (client in screened.stopped) + len(screened.refusals.keys() & rows))
         if client in screened.stopped:  # only a sample was judged, which stands for the rest
             for row in rows:  # its matches are given to nobody, and may be forged
                 upheld = found.disclosure.unpaid.pop(row, Counter())
@@ -109,6 +111,21 @@ def charge_flags(
         if stray.other > 0:
             stray.charge(tab, stray.other, index.person(stray.other))
     return [stray for stray in strays if stray.other < 0]
+
+
+def unmatched_flags(
+    screened: Screened, judged: NDArray[np.void], found: Comparisons
+) -> Iterator[tuple[str, Pair, bool]]:
+    """The flags that no opened match upholds, as `Auditor.flags` takes them."""
+    upheld = {
+        (pair.other, row, pair.orientation) for row, own in found.possible.items() for pair in own if not pair.unopened
+    }
+    if unmatched := [pair for pair in screened.pairs.tolist() if pair not in upheld]:
+        reached = set(judged.tolist())
+        for pair in unmatched:
+            task = found.batch.rows[pair[1]]
+            if pair[0] != task.target or task.job.kind.verifies:  # whom it replaces is gone afterwards
+                yield task.job.client, pair, pair in reached
 
 
 def charge_newcomers(tab: Tab, strays: Sequence[Stray], ledger: Ledger) -> None:

@@ -1,7 +1,7 @@
 """Takes a batch through its stages, up to but without the commit."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -12,8 +12,9 @@ from iris_mpc.iris.settings import MatchSettings
 from iris_mpc.match.allowances import Allowances
 from iris_mpc.match.screen import Pace
 from iris_mpc.mpc import Session
+from iris_mpc.party.allowance.auditor import Auditor, Pair
 from iris_mpc.party.allowance.breaks import Breaks
-from iris_mpc.party.allowance.disclosure import Disclosure
+from iris_mpc.party.allowance.disclosure import Asker, Disclosure
 from iris_mpc.party.allowance.tab import Tab
 from iris_mpc.party.batch.admit import admit_templates
 from iris_mpc.party.batch.batch import Batch, Templates
@@ -27,6 +28,7 @@ from iris_mpc.party.batch.charges import (
     cut_short,
     flagged_targets,
     hold_back,
+    unmatched_flags,
 )
 from iris_mpc.party.batch.comparisons import Comparisons, compare
 from iris_mpc.party.batch.job import Job
@@ -81,7 +83,7 @@ class Pipeline:
         self.failed_batches.take_back(jobs, running=(task.job for task in batch.tasks))
         with stage("admit"):
             batch, templates = admit_templates(batch, session, self.match)
-        disclosure = Disclosure(tab, self.breaks.judging(register.history), askers(batch, self.match, conditions.time))
+        disclosure = self.disclosure(tab, askers(batch, self.match, conditions.time), templates)
         if templates:
             compared = self._compare(batch, templates, conditions.pace, tab, disclosure)
         else:
@@ -113,6 +115,19 @@ class Pipeline:
         self.breaks.screening(self.register.history, list(dict.fromkeys(searchers)))
         return tab.allowances(searchers)
 
+    def disclosure(
+        self,
+        tab: Tab,
+        askers: Mapping[int, Asker],
+        templates: Templates | None = None,
+        is_known: Callable[[Pair], bool] = lambda _: False,
+    ) -> Disclosure:
+        """For the verdicts of a batch that starts now. Without `templates`, its rows are stored serial ids."""
+        shown, at_stake = self.breaks.judging(self.register.history)
+        records = (templates.bits, templates.eyes) if templates else None
+        auditor = Auditor(self.session, self.match, self.register, at_stake, records, self.monitor.advance)
+        return Disclosure(tab, shown, auditor, askers, is_known)
+
     def _compare(self, batch: Batch, templates: Templates, pace: Pace, tab: Tab, disclosure: Disclosure) -> _Compared:
         session, register, monitor, start = self.session, self.register, self.monitor, time.perf_counter()
         with monitor.stage("screen"):
@@ -131,5 +146,6 @@ class Pipeline:
         with monitor.stage("verdict"):
             shares, keep = register.shares, self.pool.settings.collect
             found = compare(batch, templates, pairs, session, shares, self.match, disclosure, monitor.advance, keep)
+            disclosure.auditor.flags(tab, unmatched_flags(screened, pairs, found), screened.either_after)
         strays = charge_flags(tab, screened, pairs, found, register.index)
         return _Compared(found, put_off, strays, flagged_targets(batch, screened.pairs))

@@ -68,6 +68,7 @@ def screen_piece(
     entries, limit = piece.entries[~lost], pipeline.match.max_candidates
     allowances, no_look_back = pipeline.allowances_for(tab, [client] * len(rows)), register.history.head.db_len
     flags = register.gallery.screen(block.queries, earlier, no_look_back, limit, pace, allowances, among=entries)
+    tab.count_drops(client, int(flags.spent.stopped.sum() + (flags.counts > limit).sum()))
     if flags.spent.stopped.any():
         tab.count_searches(client, 0, int(flags.spent.shown[2].sum()))
         return STOPPED

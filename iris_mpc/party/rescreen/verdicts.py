@@ -1,7 +1,7 @@
 """The verdicts on a rescreen's flagged pairs, and what they mean for the stored findings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from iris_mpc.gallery.index import Index
 from iris_mpc.iris.orientation import Orientation
 from iris_mpc.match.verdict import eyes_compared, judge
-from iris_mpc.party.allowance.disclosure import Asker, Disclosure, Pair
+from iris_mpc.party.allowance.auditor import Pair
+from iris_mpc.party.allowance.disclosure import Asker
 from iris_mpc.party.allowance.tab import Tab
 from iris_mpc.party.batch.pipeline import Pipeline
 from iris_mpc.party.history.shares import ENTRIES_PER_FETCH, as_bits
@@ -38,8 +39,13 @@ def split_off_step(pairs: NDArray[np.int64]) -> list[NDArray[np.int64]]:
     return np.split(pairs, [ends[0] if len(ends) else pairs.shape[1]], axis=1)
 
 
-def judge_pairs(pipeline: Pipeline, pairs: NDArray[np.int64], client: str, tab: Tab) -> Judged:
-    """Judges the people's present templates, without any pair of whom one has been erased since the screen."""
+def judge_pairs(
+    pipeline: Pipeline, pairs: NDArray[np.int64], client: str, tab: Tab, flags: Collection[tuple[int, ...]]
+) -> Judged:
+    """Judges the people's present templates, without any pair of whom one has been erased since the screen.
+
+    `flags` are the pairs whose flags this very step has opened. Only those can be audited, as templates may change.
+    """
     register, matches = pipeline.register, defaultdict(list)
     alive = list(filter(register.index.stamp, np.unique(pairs[:2]).tolist()))
     entries = register.shares.current(alive) if alive else []
@@ -55,11 +61,14 @@ def judge_pairs(pipeline: Pipeline, pairs: NDArray[np.int64], client: str, tab: 
         finding = register.index.findings.between(pair[0], pair[1])
         return bool(finding and pair[2] in finding.orientations)
 
-    shown, named = pipeline.breaks.judging(register.history), pairs[[1, 0, 2]].T.tolist()
-    disclosure = Disclosure(tab, shown, dict.fromkeys(alive, Asker(client)), is_known)
+    named = pairs[[1, 0, 2]].T.tolist()
+    disclosure = pipeline.disclosure(tab, dict.fromkeys(alive, Asker(client)), is_known=is_known)
     matched = disclosure.open(verdicts, named, [False] * count)
     withheld = np.array([other in disclosure.withheld.get(query, ()) for other, query, _ in named])
     pipeline.monitor.candidates.inc(count)
+    verdict = dict(zip(map(tuple, pairs.T.tolist()), matched.tolist(), strict=True))
+    unmatched = sorted(pair for pair in flags if not verdict.get(pair))
+    disclosure.auditor.flags(tab, [(client, (pair[1], pair[0], pair[2]), pair in verdict) for pair in unmatched], None)
     for one, other, orientation in sorted(pairs[:, matched].T.tolist()):
         matches[min(one, other), max(one, other)].append(Orientation(orientation))
     return Judged(matches, pairs[:, ~matched & ~withheld].T.tolist(), damaged, disclosure.unpaid, pairs[:, withheld])

@@ -79,6 +79,6 @@ def doctor(config: PartyFile) -> None:
     for finding in findings():
         label = typer.style(f"{finding.level:<4}", fg={"ok": "green", "warn": "yellow", "fail": "red"}[finding.level])
         subject, text = (printable(output.name_parties(words)) for words in (finding.subject, finding.text))
-        typer.echo(f"{label}  {subject:<16}  {text}")
+        output.emit([f"{label}  {subject:<16}  {text}"])
         failed |= finding.level == "fail"
     raise typer.Exit(int(failed))

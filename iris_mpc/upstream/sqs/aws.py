@@ -4,7 +4,7 @@ import asyncio
 import random
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
@@ -157,6 +157,16 @@ class Aws:
         except Exception as error:  # botocore lets some of urllib3's and its parsers' errors through
             cause = type(error).__name__ if service == "s3" else error
             raise AwsError(f"{service}: {cause}", detail=str(error)) from None
+
+
+def topic_entry(party: int, name: str, message: str, attributes: Mapping[str, str]) -> dict[str, Any]:
+    """One of a party's messages for `Aws.publish`. SNS drops it if it has just had one of that name."""
+    return {
+        "Message": message,
+        "MessageGroupId": f"party-id-{party}",
+        "MessageDeduplicationId": f"{party}-{name}",
+        "MessageAttributes": {key: {"DataType": "String", "StringValue": text} for key, text in attributes.items()},
+    }
 
 
 def new_backoff() -> Backoff:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from iris_mpc.upstream.sqs.aws import MAX_ENTRIES, MAX_PUBLISH_BYTES, Aws, AwsError, new_backoff
+from iris_mpc.upstream.sqs.aws import MAX_ENTRIES, MAX_PUBLISH_BYTES, Aws, AwsError, new_backoff, topic_entry
 from iris_mpc.upstream.sqs.message import Message, Pending
 
 T = TypeVar("T")
@@ -32,13 +32,7 @@ class Leases:
         return self.held.setdefault(message_id, Message(message_id, handle))
 
     def finish(self, pending: Pending, result: str) -> None:
-        attributes = pending.request.attributes
-        entry = {
-            "Message": result,
-            "MessageGroupId": f"party-id-{self._party}",
-            "MessageDeduplicationId": f"{self._party}-{pending.key.digest}",
-            "MessageAttributes": {key: {"DataType": "String", "StringValue": text} for key, text in attributes.items()},
-        }
+        entry = topic_entry(self._party, pending.key.digest, result, pending.request.attributes)
         self.finishing += 1
         self._to_publish.put_nowait((pending.message, entry))
 

@@ -17,7 +17,7 @@ from iris_mpc.iris.settings import BOTH
 from iris_mpc.party.statistics.reports import distances, unpack_counts
 from iris_mpc.service.health import Health
 from iris_mpc.store.facts import StatisticsReport
-from iris_mpc.upstream.sqs.aws import STATISTICS_PREFIX, Aws, AwsError
+from iris_mpc.upstream.sqs.aws import STATISTICS_PREFIX, Aws, AwsError, topic_entry
 
 log = structlog.get_logger()
 
@@ -72,10 +72,7 @@ class StatisticsPublisher:
 
     def _note(self, key: bytes) -> None:
         self._last = key
-        try:
-            write(self._file, key.hex())
-        except OSError as error:
-            raise IrisMpcError(f"cannot write {self._file}: {error.strerror}") from None
+        write(self._file, key.hex())
 
     async def _publish(self, report: StatisticsReport) -> None:
         if not (job := _JOBS.get(report.population)):
@@ -87,12 +84,8 @@ class StatisticsPublisher:
             await self._aws.insist(partial(self._aws.upload_statistics, key, content))
             messages.append(("anonymized_statistics_2d", {"s3_key": key}))
         for number, (message_type, message) in enumerate(messages):
-            entry = {
-                "Message": msgspec.json.encode(message).decode(),
-                "MessageGroupId": f"party-id-{self._party}",
-                "MessageDeduplicationId": f"{self._party}-statistics-{report.key.hex()}-{number}",
-                "MessageAttributes": {"message_type": {"DataType": "String", "StringValue": message_type}},
-            }
+            name, text = f"statistics-{report.key.hex()}-{number}", msgspec.json.encode(message).decode()
+            entry = topic_entry(self._party, name, text, {"message_type": message_type})
             await self._aws.insist(partial(self._send, entry))
             self._aws.count("statistics")
 

@@ -9,12 +9,12 @@ from iris_mpc.tools.bench.direct import direct_rate
 
 GOAL = 20  # times the direct products
 CASES: list[tuple[Rule, int, int, int]] = [  # with the width, the eyes screened and the batch size
+    ("default", 200, 2, 256),  # first, since the benchmark before leaves such a cluster
     ("upstream", 200, 2, 256),
     ("upstream", 200, 2, 64),
     ("upstream", 200, 1, 256),
     ("upstream", 256, 2, 256),
     ("default", 256, 2, 256),
-    ("default", 200, 2, 256),
 ]
 
 
@@ -22,7 +22,7 @@ def measure(run: Run) -> Iterator[Row]:
     """Of three runs, each with its own timing of the direct products, the one with the median ratio."""
     for rule, width, eyes, batch_size in run.pick(CASES, [("default", 200, 2, 4)]):
         cluster, requests = run.cluster(run.pick(12_000, 40), width, eyes, batch_size, rule), run.pick(256, 8)
-        expect("unique", cluster.client.check_many(strangers(batch_size, width)))  # warms up
+        expect("unique", cluster.client.check_many(strangers(min(batch_size, 64), width)))  # warms up
         runs = []
         for _ in range(run.pick(3, 1)):
             people = strangers(requests, width)

@@ -56,8 +56,9 @@ def main() -> None:
 
 
 def _spare_needless_work() -> None:
-    """Together these would be a fifth of a short command's time."""
+    """Together these would be over a fifth of a short command's time."""
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it would search every installed package for some
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # NumPy's idle threads would spin for 2^28 cycles
     atexit.register(gc.freeze)  # the last collection
     usual = gc.get_threshold()
 

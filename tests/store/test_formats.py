@@ -6,6 +6,7 @@ import sqlite3
 import zlib
 from contextlib import closing
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import pytest
@@ -16,10 +17,22 @@ from msgspec.structs import replace
 from sqlalchemy import create_engine, make_url, text
 
 from iris_mpc.api import tied
-from iris_mpc.cluster.trail import TrailRow
-from iris_mpc.store.facts import Failures, Finding, Outcome, Retraction, Tombstone, TrailRecord, finding_key, serial_key
-from iris_mpc.store.records import Checkpoint, Entry, Head, LocalState, Rollback
-from iris_mpc.store.store import Store
+from iris_mpc.party.batch.packed import unpack_answer
+from iris_mpc.party.history.vouchers import commitment, vouchers_of
+from iris_mpc.party.statistics.reports import distances
+from iris_mpc.store.backup import load
+from iris_mpc.store.backup_file import BackupHeader, read_backup
+from iris_mpc.store.facts import (
+    Fact,
+    Failures,
+    Outcome,
+    Tombstone,
+    serial_key,
+)
+from iris_mpc.store.records import Aftermath, Checkpoint, Entry, Head, LocalState, Rollback
+from iris_mpc.upstream.migration.procedure import migration_in
+from tests.support import format2
+from tests.support.stores import open_store
 
 TIME = 1_800_000_000
 HEAD = Head(
@@ -35,43 +48,15 @@ HEAD = Head(
 )
 ENTRY = Entry(serial_id=1, version=1, batch=1, stamp=2**63 - 1, eyes=3, reference="fäll'\0--", own=b"own", prev=b"prev")
 MARKS = LocalState(settled=1, recovering=True, rollback=Rollback(99, 1, 3, 2, (2,)))
-ROW = TrailRow("desk", "north", "enroll", None, "duplicate", (1,), (), False, None, False)
-TRAIL = TrailRecord(serial_key(1), 1, b"", msgspec.msgpack.encode([ROW]), time=TIME)
-FINDING = Finding(
-    key=finding_key(1, None, b"name"),
-    batch=1,
-    time=TIME,
-    organisation="south",
-    serial_id=None,
-    reference="case-7",
-    matched_organisation="north",
-    matched_serial_id=1,
-    orientations=(0, 2),
-    eyes_compared=2,
-)
 SAMPLES = {
     1: (
         HEAD,
         replace(ENTRY, enrolled_at=TIME, updated_at=TIME),
         {Failures(b"f", 1, TIME, 2), Outcome(b"o", 1, b"binding", b"answer"), Tombstone(serial_key(2), 1, time=TIME)},
+        MARKS,
     ),
-    2: (
-        replace(HEAD, trail=bytes.fromhex("3f857e90d162bbb0a975a0b378e337ae9b52986ba2b19b7863c5d0fb1a2fff84")),
-        replace(ENTRY, organisation="north", enrolled_at=TIME - 9, updated_at=TIME, vouchers=b"vouchers"),
-        {
-            Failures(serial_key(1) + b"desk", 1, TIME, 2, time=TIME),
-            Outcome(b"o", 1, b"binding", b"answer", (1,), time=TIME),
-            Tombstone(serial_key(2), 1, "south", time=TIME),
-            Retraction(finding_key(1, None, b"other"), 1, time=TIME),
-            FINDING,
-            TRAIL,
-        },
-    ),
+    2: (format2.HEAD, format2.ENTRY, format2.FACTS, format2.LOCAL_STATE),
 }
-
-
-def open_store(folder, url=None):
-    return closing(Store(folder, url, cluster_id="c", party=0, width=200, min_free_disk=0))
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -107,19 +92,47 @@ def install(number, source, folder, url):
     return engine.dispose()
 
 
+def check_records(store, number):
+    head, entry, facts, _ = SAMPLES[number]
+    changes = store.changes(1, 1)
+    assert (changes.heads, changes.entries) == ([head], [entry])
+    assert {fact for fact in changes.facts if fact.key not in format2.ANSWERS} == facts
+    assert (store.head(), store.public_page(0, 9)) == (head, [entry.holding()])
+    stored = {outcome.key: outcome.answer for outcome in store.facts(Outcome, format2.ANSWERS)}
+    for key, answer in format2.ANSWERS.items() if number == 2 else ():
+        assert unpack_answer(stored[key], type(answer)) == answer
+
+
 @pytest.mark.parametrize("number", SAMPLES)
 def test_a_sample_opens_whole(tmp_path, url, number):
     with closing(sample(number)) as source:
         install(number, source, tmp_path, url)
-    head, entry, facts = SAMPLES[number]
     with open_store(tmp_path, url) as store:
-        changes = store.changes(1, 1)
-        assert (changes.heads, changes.entries, set(changes.facts)) == ([head], [entry], facts)
-        assert (store.head(), store.local_state(), store.public_page(0, 9)) == (head, MARKS, [entry.holding()])
+        check_records(store, number)
+        assert store.local_state() == SAMPLES[number][3]
 
 
-def test_the_trail_s_digest_and_rows_keep_their_encoding():
-    assert (TRAIL.digest(), TRAIL.requests()) == (SAMPLES[2][0].trail, [ROW])
+def test_a_backup_of_version_1_is_restored_whole(tmp_path, url):
+    with Path(__file__).with_name("backup1.bin").open("rb") as file, open_store(tmp_path, url) as store:
+        header, rows = read_backup(file)
+        with store.database.transaction() as connection:
+            load(connection, header, rows, Aftermath())
+    with open_store(tmp_path, url) as store:
+        check_records(store, 2)
+    assert header == BackupHeader("c", 0, 200, "2", format2.HEAD)
+
+
+def test_the_sample_has_every_kind_of_fact():
+    assert {type(fact) for fact in format2.FACTS} == set(get_args(Fact))
+
+
+def test_what_the_records_hold_as_bytes_keeps_its_encoding():
+    head, entry = format2.HEAD, format2.ENTRY
+    assert (format2.TRAIL.digest(), format2.TRAIL.requests()) == (head.trail, [format2.ROW])
+    assert (migration_in(head.intake_state), vouchers_of(entry)) == (format2.MIGRATION, format2.VOUCHERS)
+    assert commitment(entry, b"salt", entry.own).hex().startswith("49e749d4142f5931")
+    assert format2.OUTCOME.masked().key.hex().startswith("a4fb4f77e881e284")
+    assert distances([format2.REPORT]).both == [(1, 2, 1)]
 
 
 def packed(**record):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benches.harness import WIDTH, Row, Run, Target
-from benches.people import expect, resident
+from benches.people import expect, strangers
 from benches.threads import Threads
 from iris_mpc.api import MAX_BATCH_SIZE
 from iris_mpc.cluster.rescreen import RescreenRequest
@@ -47,10 +47,13 @@ def _rescreen(run: Run, people: int, every: int) -> Row:
 
 
 def _fill(parties: Threads, people: int, every: int) -> None:
-    """With `every`, each person whose number is a multiple of it is another organisation's."""
+    """With `every`, each person whose number is a multiple of it is another organisation's.
+
+    They are no residents, who share eyes with each other, and so draw flags that no real register would.
+    """
     for start in range(0, people, MAX_BATCH_SIZE):
         numbers = range(start, min(start + MAX_BATCH_SIZE, people))
-        jobs = parties.split("import", (resident(number, WIDTH) for number in numbers))
+        jobs = parties.split("import", strangers(len(numbers), WIDTH))
         for own in jobs:
             for number, job in zip(numbers, own, strict=True):
                 job.organisation = "theirs" if every and number % every == 0 else "ours"

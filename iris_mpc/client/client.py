@@ -199,7 +199,7 @@ class Client(BaseClient[Result, Iterator[Result]]):
         return run_blocking(self._parties.status())
 
     def receipts(self, serial_ids: Iterable[int]) -> list[Receipt]:
-        """For each of these people whom this organisation has erased, at any time: a receipt that all three signed."""
+        """For each of these people whom this organisation has erased within the retention: a receipt of all three."""
         return run_blocking(fetch_receipts(self._parties, self.cluster, list(serial_ids)))
 
     def rescreen(

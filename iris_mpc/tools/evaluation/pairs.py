@@ -17,7 +17,7 @@ from iris_mpc.tools.evaluation.sample import Sample
 MAX_EARLIER_VISITS = 30  # of the same person, with which a visit is compared
 
 
-class Pairs(NamedTuple):
+class VisitPairs(NamedTuple):
     visits: NDArray[np.intp]
     """[pair, 2]: the query's and the entry's index in the sample."""
     distances: NDArray[np.float64]
@@ -48,7 +48,7 @@ def number_people(sample: Sample) -> NDArray[np.intp]:
     return np.array([numbers.setdefault(visit.reference, len(numbers)) for visit in sample.visits])
 
 
-def same_person_pairs(sample: Sample, settings: MatchSettings) -> Pairs:
+def same_person_pairs(sample: Sample, settings: MatchSettings) -> VisitPairs:
     """Each visit against the same person's earlier ones."""
     enough = settings.min_joint_bits(sample.width)
 
@@ -66,17 +66,17 @@ def same_person_pairs(sample: Sample, settings: MatchSettings) -> Pairs:
         offered += len(own)
         own.append(index)
     shape = (-1, len(settings.orientations), 2)
-    return Pairs(np.array(visits, np.intp).reshape(-1, 2), np.reshape(distances, shape), offered)
+    return VisitPairs(np.array(visits, np.intp).reshape(-1, 2), np.reshape(distances, shape), offered)
 
 
 def stranger_pairs(
     sample: Sample, settings: MatchSettings, screened_eyes: int, limit: int, progress: Callable[[int, int], None]
-) -> tuple[Pairs, FlagChances]:
+) -> tuple[VisitPairs, FlagChances]:
     """All pairs of different people's visits, or `limit` of them, drawn alike at each run."""
     people = number_people(sample)
     offered = (len(people) ** 2 - int(np.square(np.bincount(people)).sum())) // 2
     count, done = min(offered, limit), 0
-    pairs = Pairs(np.empty((count, 2), np.intp), np.empty((count, len(settings.orientations), 2)), offered)
+    pairs = VisitPairs(np.empty((count, 2), np.intp), np.empty((count, len(settings.orientations), 2)), offered)
     flags = FlagChances(np.empty((count, 2)), np.empty(count))
     order = np.random.default_rng(0).permutation(len(people))
     for ours, theirs in group_pairs(len(order)):

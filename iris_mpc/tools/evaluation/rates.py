@@ -12,7 +12,7 @@ from iris_mpc.iris import rule
 from iris_mpc.iris.comparison import vary
 from iris_mpc.iris.settings import MatchSettings, exact
 from iris_mpc.tools.evaluation import report
-from iris_mpc.tools.evaluation.pairs import Pairs, number_people, same_person_pairs, stranger_pairs
+from iris_mpc.tools.evaluation.pairs import VisitPairs, number_people, same_person_pairs, stranger_pairs
 from iris_mpc.tools.evaluation.report import BINS, Case, Distribution, Rate, Report, RuleRates
 from iris_mpc.tools.evaluation.sample import Sample
 
@@ -84,7 +84,7 @@ def neighbours(settings: MatchSettings) -> list[MatchSettings]:
 class _Eyes:
     """Those pairs of eyes, as given, in which both are usable."""
 
-    def __init__(self, pairs: Pairs, usable: NDArray[np.bool_], people: NDArray[np.intp]) -> None:
+    def __init__(self, pairs: VisitPairs, usable: NDArray[np.bool_], people: NDArray[np.intp]) -> None:
         pair, side = np.nonzero(usable[pairs.visits].all(1))
         self.distances, self.people = pairs.distances[pair, 0, side], people[pairs.visits[pair]]
 
@@ -96,9 +96,13 @@ class _Eyes:
 
 
 def _rule_rates(
-    settings: MatchSettings, admitted: NDArray[np.bool_], people: NDArray[np.intp], same: Pairs, strangers: Pairs
+    settings: MatchSettings,
+    admitted: NDArray[np.bool_],
+    people: NDArray[np.intp],
+    same: VisitPairs,
+    strangers: VisitPairs,
 ) -> RuleRates:
-    def among_admitted(pairs: Pairs, wrong: NDArray[np.bool_]) -> Rate:
+    def among_admitted(pairs: VisitPairs, wrong: NDArray[np.bool_]) -> Rate:
         both = admitted[pairs.visits].all(1)
         return _rate(wrong[both], people[pairs.visits[both]])
 
@@ -128,7 +132,7 @@ def _mean(chances: NDArray[np.float64]) -> float | None:
 
 
 def _cases(
-    sample: Sample, settings: MatchSettings, pairs: Pairs, wrong: NDArray[np.bool_], farthest: bool = False
+    sample: Sample, settings: MatchSettings, pairs: VisitPairs, wrong: NDArray[np.bool_], farthest: bool = False
 ) -> list[Case]:
     """Of the wrong pairs, the few that are closest, or farthest apart. Mistaken labels come first in either case."""
     visits, distances = pairs.visits[wrong], pairs.distances[wrong]

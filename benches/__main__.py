@@ -15,6 +15,7 @@ NAMES = [
     *("screen", "steps", "cores", "one_request", "conversion", "one_device", "streaming", "latency", "throughput"),
     *("maintenance", "checkpoints", "growth", "bulk", "input_size", "candidates", "link", "shards", "plan"),
     *("migration", "host_time", "retention", "flags", "rescreen", "spread", "offset_attack", "collection", "reading"),
+    "audits",
 ]
 
 

@@ -25,11 +25,12 @@ ATTACKS: list[Any] = [
     Plan("patient flags, hanging up if drawn", 0.04, people=256, batch=32, hangs_up="if drawn", match=_SOON_REFILLED),
     Plan("flags and then matches, hanging up", 0.02, 0.02, batch=64, hangs_up="early"),
 ]
+UNAUDITED = Plan("matches, with audits turned off", match_rate=0.06, match=(("unaudited_answers", 10**9),))
 _prepared: Any = cache(OffsetAttack)
 
 
 def measure(run: Run) -> Iterator[Row]:
-    for plan in run.pick(ATTACKS, [Plan("dense flags", 0.5, people=4, queries=32, batch=32)]):
+    for plan in run.pick([*ATTACKS, UNAUDITED], [Plan("dense flags", 0.5, people=4, queries=32, batch=32)]):
         yield measure_one(plan, run.folder)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from iris_mpc.compute.cpu import CpuBackend
 from iris_mpc.iris.settings import BOTH, NEW_CLUSTER_MATCH
 from iris_mpc.match.admission import admit
+from iris_mpc.match.audit import Pairs, audit_flags, audit_matches
 from iris_mpc.match.intake import share_parts
 from iris_mpc.match.queries import make_queries
 from iris_mpc.match.screen import Pace, screen
@@ -17,7 +18,7 @@ from iris_mpc.net.transports.memory import MemoryLink, local_epochs, run_parties
 from iris_mpc.upstream.additive import share_additive
 from tests.support.people import some, table_of
 
-TRANSCRIPTS = {1: "79b7df0e07f72065", 2: "3ef25b7f6943d8c0", 3: "b0dc345730801c38"}
+TRANSCRIPTS = {1: "79b7df0e07f72065", 2: "3ef25b7f6943d8c0", 3: "709e309d311ad343"}
 
 
 def test_the_messages_are_those_of_this_protocol_version(monkeypatch):
@@ -38,6 +39,9 @@ def test_the_messages_are_those_of_this_protocol_version(monkeypatch):
         screen(session, queries, table, eyes, either_from=60, limit=99, pace=Pace(512, 2))
         pairs = np.arange(2), np.arange(2), np.array([0, 3])
         judge(session, people, eyes, people, eyes, pairs, settings).open(np.arange(2), np.zeros(2, bool))
+        audited = Pairs(people.take([0]), eyes[:1], people.take([1]), eyes[:1], np.array([3]), np.zeros(1, bool))
+        for audit in audit_matches, audit_flags:
+            audit(session, audited, settings)
 
     monkeypatch.setattr(MemoryLink, "exchange", record)
     keys = iter(bytes([number]) * 32 for number in range(4))

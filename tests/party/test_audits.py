@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from benches.offset_attack import ATTACKS, measure_one
+from benches.offset_attack import ATTACKS, UNAUDITED, measure_one
 from iris_mpc.errors import LinkError
 from iris_mpc.iris import rule, synthetic
 from iris_mpc.iris.settings import NEW_CLUSTER_MATCH
@@ -82,6 +82,11 @@ def test_each_attack_is_stopped_with_too_little_to_match(tmp_path, plan):
     row = measure_one(plan, tmp_path)
     assert max(map(float, row["distances"].split(","))) > NEW_CLUSTER_MATCH.threshold
     assert row["ends with"] != "nothing" or row["flags seen"] <= NEW_CLUSTER_MATCH.stray_flags + 32
+
+
+@pytest.mark.slow
+def test_without_audits_the_attack_builds_a_match(tmp_path):
+    assert max(map(float, measure_one(UNAUDITED, tmp_path)["distances"].split(","))) < NEW_CLUSTER_MATCH.threshold
 
 
 def test_the_first_answers_cost_no_round_and_come_back_in_fifty_days(tmp_path, audits, monkeypatch):

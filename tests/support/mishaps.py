@@ -31,6 +31,8 @@ def mishaps_of(seed):
 def run_seed(directory, seed, monkeypatch):
     rng = random.Random(f"cluster {seed}")
     match = {"max_failed_verifications": 10**6, "answers_a_person": 10**6}
+    if seed >= 500:
+        match |= {"unaudited_answers": 0, "flags_an_audit": 1}
     options = {"batch_size": rng.choice([1, 3, 64]), "match": match}
     capacities = [rng.choice([7, 10**6, 10**7, 10**8, 10**9]) for _ in PARTIES]
     backends = [_machine(rng, capacity) for capacity in capacities]

@@ -7,9 +7,10 @@ import pytest
 
 from iris_mpc.iris import synthetic
 from iris_mpc.iris.orientation import Orientation
-from iris_mpc.iris.settings import NEW_CLUSTER_MATCH
+from iris_mpc.iris.settings import LEFT, NEW_CLUSTER_MATCH
 from iris_mpc.iris.template import Template
 from iris_mpc.match.admission import SAME_EYE, admit
+from iris_mpc.match.audit import Pairs, audit_matches
 from iris_mpc.match.intake import share_parts
 from iris_mpc.match.queries import make_queries
 from iris_mpc.match.screen import Pace, screen
@@ -63,11 +64,14 @@ def deduplicate(backends, width, eyes):
         flags = screen(session, probes, table, eye_sets(entries)[SLOTS], either_from=34, limit=100, pace=Pace(1, 2))
         pairs = np.array([0, 0, 1, 1]), np.array([0, 1, 1, 1]), np.array([PLAIN, PLAIN, PLAIN, MIRRORED])
         verdicts = judge(session, asked, eye_sets(queries), stored, eye_sets(entries), pairs, SETTINGS)
+        left_only, plain = np.full(1, LEFT, np.uint8), (np.zeros(1, np.int64), np.zeros(1, bool))
+        audited = Pairs(asked.take([0]), left_only, stored.take([1]), left_only, *plain)
         return {
             "shares": [*people, *map(session.backend.to_host, converted)],
             "faults": faults,
             "flags": triples(flags),
             "matches": verdicts.open(np.arange(4), np.zeros(4, bool)).tolist(),
+            "audited": audit_matches(session, audited, SETTINGS).tolist(),
             "inspected": inspect(session, stored),
         }
 
@@ -88,3 +92,4 @@ def test_parties_hold_and_learn_the_same_on_any_device(new_backend, gpus, width,
     assert "mask" in results[0]["faults"][3].message
     assert results[0]["flags"] == [(0, 33, PLAIN), (1, 33, MIRRORED)]
     assert results[0]["matches"] == [False, True, False, True]
+    assert results[0]["audited"] == [True]

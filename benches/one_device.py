@@ -18,7 +18,7 @@ def measure(run: Run) -> Iterator[Row]:
     alone = measure_screen(run.device, WIDTH, batch_size, people, None, run.pick(2, 0))
     expect_resident(alone.resident_share)
     with tempfile.TemporaryDirectory(dir=run.folder) as folder, Threads(Path(folder), run.device) as parties:
-        parties.fill(people)
+        parties.fill_memory(people)
         parties.set_batch_size(batch_size)
         expect("enrolled", parties.answer(parties.split("enroll", strangers(batch_size, WIDTH))))  # warms up
         jobs = parties.split("enroll", strangers(batch_size * (4 if run.on_gpu else 1), WIDTH))

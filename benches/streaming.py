@@ -23,7 +23,7 @@ def measure(run: Run) -> Iterator[Row]:
         tempfile.TemporaryDirectory(dir=run.folder) as folder,
         Threads(Path(folder), run.device, GPU_MEMORY_LIMIT) as parties,
     ):
-        parties.fill(people)
+        parties.fill_memory(people)
         rates = []
         for batch_size in sizes:
             parties.set_batch_size(batch_size)

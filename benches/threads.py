@@ -3,13 +3,19 @@
 import secrets
 import threading
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
+from unittest.mock import patch
+
+import msgspec
+import numpy as np
 
 from benches.cluster import RULES
 from benches.harness import WIDTH
-from benches.people import expect, resident
+from benches.people import expect, resident, strangers
 from iris_mpc.api import MAX_BATCH_SIZE, KindName, Result
 from iris_mpc.client import Person
 from iris_mpc.client.split import SplitRequest, prepare
@@ -22,6 +28,8 @@ from iris_mpc.kinds import KINDS
 from iris_mpc.net.link import Epoch
 from iris_mpc.net.transports.memory import local_epochs
 from iris_mpc.party.batch.job import Job
+from iris_mpc.party.batch.pipeline import Conditions, Pipeline
+from iris_mpc.party.batch.resolve import Resolution
 from iris_mpc.party.batch.standard import STANDARD
 from iris_mpc.party.monitor import Monitor
 from iris_mpc.party.party import Party
@@ -74,6 +82,27 @@ class Threads:
         for start in range(0, people, MAX_BATCH_SIZE):
             numbers = range(start, min(start + MAX_BATCH_SIZE, people))
             expect("enrolled", self.answer(self.split("import", (resident(number, WIDTH) for number in numbers))))
+
+    def fill_memory(self, people: int) -> None:
+        """Imports a few people, and repeats their spectra up to this serial id. Importing them all would take minutes.
+
+        The repeats are screened like anybody else, but are in no store, so a request must not match one.
+        """
+        imported, run = min(people // 2, MAX_BATCH_SIZE), Pipeline.run
+        self.fill(imported)
+
+        def run_and_repeat(pipeline: Pipeline, jobs: Sequence[Job], conditions: Conditions) -> Resolution:
+            resolution, gallery = run(pipeline, jobs, conditions), pipeline.register.gallery
+            spectra = gallery.get(np.arange(1, imported + 1))
+            for after in range(imported, people, imported):
+                serial_ids = range(after + 1, min(after + imported, people) + 1)
+                entries: list[Any] = [SimpleNamespace(serial_id=n, stamp=n, eyes=BOTH) for n in serial_ids]
+                gallery.put(entries, 1, spectra[: len(entries)])
+            head = msgspec.structs.replace(resolution.write.head, db_len=people)
+            return resolution._replace(write=replace(resolution.write, head=head))
+
+        with patch.object(Pipeline, "run", run_and_repeat):
+            expect("unique", self.answer(self.split("check", strangers(1, WIDTH))))
 
     def split(self, kind: KindName, people: Iterable[Person]) -> list[list[Job]]:
         """Each party's jobs."""

@@ -10,8 +10,8 @@ from benches.offset_attack import ATTACKS, UNAUDITED, measure_one
 from iris_mpc.errors import LinkError
 from iris_mpc.iris import rule, synthetic
 from iris_mpc.iris.settings import NEW_CLUSTER_MATCH
-from iris_mpc.match import descent
-from iris_mpc.party.allowance import auditor, disclosure, tab
+from iris_mpc.match import descent, verdict
+from iris_mpc.party.allowance import auditor, disclosure, rates, tab
 from iris_mpc.party.batch import pipeline
 from tests.support.cluster_attack import Plan
 from tests.support.model import Ask, person
@@ -98,7 +98,7 @@ def test_the_first_answers_cost_no_round_and_come_back_in_fifty_days(tmp_path, a
         assert outcomes(cluster, Ask("check", person(1, 2))) + outcomes(cluster, verify) == ["duplicate", "verified"]
         assert audits == {"toss": 2, "audit_matches": 2}
         assert outcomes(cluster, *(Ask("verify", person(1, 1), 1) for _ in range(33))) == ["verified"] * 33
-        monkeypatch.setattr(time, "time", lambda: now() + 26 * tab.DAY_S)
+        monkeypatch.setattr(time, "time", lambda: now() + 26 * rates.DAY_S)
         cluster.run(verify)
         assert audits == {"toss": 3, "audit_matches": 2 + auditor.AUDITS_A_SUBJECT}
 
@@ -168,8 +168,21 @@ def test_only_a_few_batches_can_be_broken_off_among_the_groups(tmp_path, monkeyp
         assert outcomes(cluster, Ask("check", person(1, 1))) == [outcome]
 
 
+def test_hanging_up_in_the_or_of_many_verdicts_dodges_an_audit_too(tmp_path, monkeypatch):
+    def open_any(session, *given, real=verdict.open_any):
+        if session.party == 2:
+            raise LinkError("the cheater hangs up")
+        return real(session, *given)
+
+    monkeypatch.setattr(verdict, "open_any", open_any)
+    with ThreadCluster(tmp_path, match=EVERY_ONE) as cluster:
+        cluster.run(Ask("import", person(1)))
+        assert outcomes(cluster, *(Ask("check", person(2), either=(1,)) for _ in range(11))) == ["paused"] * 11
+        assert pauses(cluster) == [("dodged_audits", 1)]
+
+
 def test_searches_refill_no_flag_of_a_broken_batch(tmp_path, monkeypatch):
-    monkeypatch.setattr(tab, "LASTING_SLOWER", 0.01)  # one search refills all the others
+    monkeypatch.setattr(rates, "LASTING_SLOWER", 0.01)  # one search refills all the others
     with ThreadCluster(tmp_path, match={"stray_flags": 4, "searches_a_stray_flag": 1}) as cluster:
         cluster.run(Ask("import", person(1)))
         for lost in 1, 2:
@@ -180,7 +193,7 @@ def test_searches_refill_no_flag_of_a_broken_batch(tmp_path, monkeypatch):
 
 
 def test_queries_with_too_many_candidates_count_like_broken_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(tab, "GLIMPSES_A_STRAY_FLAG", 0.01)
+    monkeypatch.setattr(rates, "GLIMPSES_A_STRAY_FLAG", 0.01)
     with ThreadCluster(tmp_path, match={"max_candidates": 1}) as cluster:
         cluster.run(*(Ask("import", person(1, capture)) for capture in range(2)))
         results = [outcomes(cluster, Ask("check", person(1, 2)))[0] for _ in range(3)]

@@ -10,7 +10,7 @@ import pytest
 from iris_mpc.errors import ConfigError, LinkError
 from iris_mpc.iris import synthetic
 from iris_mpc.iris.settings import NEW_CLUSTER_MATCH
-from iris_mpc.party.allowance import tab
+from iris_mpc.party.allowance import rates, tab
 from iris_mpc.party.batch import budget, pipeline
 from iris_mpc.party.history.history import open_store
 from iris_mpc.store.facts import Spending
@@ -108,9 +108,9 @@ def test_a_pause_outlasts_a_restart_a_rollback_and_one_partys_loss_and_takes_two
 def test_an_allowance_refills_by_a_few_a_day_and_is_then_forgotten(cluster, monkeypatch):
     check, now = [Ask("check", eyes) for eyes in captures(1, 6)], time.time
     assert outcomes(cluster, Ask("enroll", person(1)), *check)[-2:] == ["duplicate", "paused"]
-    monkeypatch.setattr(time, "time", lambda: now() + 0.51 * tab.DAY_S)
+    monkeypatch.setattr(time, "time", lambda: now() + 0.51 * rates.DAY_S)
     assert outcomes(cluster, *check) == ["duplicate"] * 2 + ["paused"] * 4
-    monkeypatch.setattr(time, "time", lambda: now() + 52 * tab.DAY_S)
+    monkeypatch.setattr(time, "time", lambda: now() + 52 * rates.DAY_S)
     assert outcomes(cluster, Ask("check", person(2))) == ["unique"]
     assert (facts_in(cluster, Spending), len(cluster.monitor().index.spending)) == ([], 0)
 
@@ -144,7 +144,7 @@ def test_stray_flags_as_rare_as_they_refill_still_end_in_a_watch_which_lasts_for
     assert (spent(cluster).lasting, pauses(cluster)) == (pytest.approx(5, abs=0.01), [])
     cluster.kill()
     for days, verdicts in (3, len(NEW_CLUSTER_MATCH.orientations)), (7, 0):
-        monkeypatch.setattr(time, "time", lambda days=days: now() + days * tab.DAY_S)
+        monkeypatch.setattr(time, "time", lambda days=days: now() + days * rates.DAY_S)
         with patch.object(pipeline, "compare", wraps=pipeline.compare) as compare:
             assert outcomes(cluster, stranger) == ["unique"]
         assert len(compare.call_args.args[2]) == verdicts
@@ -178,7 +178,7 @@ def test_too_many_candidates_is_not_free(cluster):
 
 
 def test_a_client_whose_flags_are_refuted_far_more_often_than_by_chance_is_paused(cluster, monkeypatch):
-    monkeypatch.setattr(tab, "MOST_REFUTED", 5)
+    monkeypatch.setattr(rates, "MOST_REFUTED", 5)
     cluster.run(*(Ask("import", person(1)) for _ in range(4)))
     first, second = (Ask("check", eyes) for eyes in near_misses(1, 2))
     assert outcomes(cluster, first) + outcomes(cluster, second) == ["unique", "paused"]

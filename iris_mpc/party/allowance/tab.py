@@ -11,26 +11,18 @@ from msgspec.structs import replace
 from iris_mpc.gallery.index import Index
 from iris_mpc.iris.settings import MatchSettings
 from iris_mpc.match.allowances import CLOSED, Allowances
+from iris_mpc.party.allowance.rates import DAY_S, LASTING_DAYS, ONE_EYE_SEARCHES_A_FLAG, Rates
 from iris_mpc.party.history.write import Write
 from iris_mpc.party.pauses import current_pauses
 from iris_mpc.store.facts import Fact, Spending, serial_key
 from iris_mpc.store.records import Head, Pause, PauseCause
 
-DAY_S = 86_400
 SEARCHES_A_NEAR_MISS = 3  # refuted flags on one person that come faster than this are no stranger's
 FLAGS_A_BATCH = 1 << 14  # that a screen may open for a client, beside those that its size explains
-MOST_BREAKS = 200  # of one client's batches. Each may show a party that cheats one sign about everybody.
-# A client may have so many refuted flags beyond chance: the least, and more for each person stored, up to the most.
-LEAST_REFUTED, REFUTED_A_PERSON, MOST_REFUTED = 1000, 5, 20_000
-# Where one eye can raise a flag, strangers are flagged hundreds of times as often.
-ONE_EYE_SEARCHES_A_FLAG, ONE_EYE_FLAGS_A_PAIR = 4, 0.05
-# Stray flags are counted a second time, for longer. That count holds this much more, and refills this much more slowly.
-LASTING_ROOM, LASTING_SLOWER, LASTING_DAYS = 4 / 3, 4, 50
+MOST_BREAKS = 200  # of one client. Each may show a party that cheats signs about records that are not stored.
 UNJUDGED_LASTS = 0.5  # of a flag that no verdict has reached, so that one crash starts no long watch
 MATCHES_AN_AUDIT = 4  # once a client has had `match.unaudited_answers` about a person
 ONE_EYE_AUDITS_RARER = 64  # of flags
-ANSWERS_A_DODGE, FEWEST_DODGES = 100, 2  # of the audits of one person, a client may miss one for so many answers
-GLIMPSES_A_STRAY_FLAG = 0.5  # that a client may have in LASTING_DAYS, for each of `match.stray_flags`
 DROPS_A_GLIMPSE = 8  # a party cannot choose to have a query dropped after it has seen a sign, so it learns less
 
 
@@ -52,14 +44,7 @@ class Tab:
 
     def __init__(self, head: Head, index: Index, match: MatchSettings, eyes: int, time: int) -> None:
         self._head, self._index, self._match, self._time = head, index, match, max(time, head.time)
-        self._always_one_eye = eyes == 1 or match.one_eye
-        self._most_refuted = min(MOST_REFUTED, LEAST_REFUTED + REFUTED_A_PERSON * len(index))
-        self._most_lasting = LASTING_ROOM * match.stray_flags
-        self._most_glimpses = GLIMPSES_A_STRAY_FLAG * match.stray_flags
-        self._most_dodges = max(FEWEST_DODGES, match.answers_a_person // ANSWERS_A_DODGE)
-        # A load is about one search for each person. In a small register the room alone covers that, without a refill.
-        usual_refill = 1 / (LASTING_SLOWER * match.searches_a_stray_flag)
-        self._lasting_a_search = max(0.0, usual_refill - self._most_lasting / max(1, len(index)))
+        self._rates = Rates(match, eyes, len(index), head.db_len)
         self._totals: dict[str, _Totals] = {}
         self._changed: dict[tuple[str, int], Spending] = {}
         self._strained: set[str] = set()  # the clients whose clock matters, since they have stray flags
@@ -68,7 +53,7 @@ class Tab:
     def is_empty(self, client: str, serial_id: int) -> bool:
         """Whether the client may have no further answer about this person."""
         pause, spent = self.pauses.get(client), self._now(client, serial_id)
-        if pause and (pause.serial_id == serial_id or spent.dodges > self._most_dodges):
+        if pause and (pause.serial_id == serial_id or spent.dodges > self._rates.most_dodges):
             return True
         return self._overdraft(spent) > 0
 
@@ -83,7 +68,7 @@ class Tab:
 
     def flags_an_audit(self, client: str, other: int) -> int:
         """One in how many of the client's flags is audited, on a serial id or, if that is negative, on a new record."""
-        if self._one_eye_flags(other if other > 0 else self._head.db_len + 1):
+        if self._rates.one_eye_flags(other):
             return ONE_EYE_AUDITS_RARER * self._match.flags_an_audit
         return 1 if other > 0 and self._now(client, other).dodges else self._match.flags_an_audit
 
@@ -92,8 +77,9 @@ class Tab:
         numbers = {client: number for number, client in enumerate(dict.fromkeys(searchers))}
         of_query = np.array([numbers[client] for client in searchers], np.int64)
         searches = np.bincount(of_query)
-        usual = self._match.stray_flags + (searches // ONE_EYE_SEARCHES_A_FLAG) * self._always_one_eye
-        in_all = FLAGS_A_BATCH + 4 * self._match.max_candidates + (searches * self._refuted_a_search()).astype(np.int64)
+        usual = self._match.stray_flags + (searches // ONE_EYE_SEARCHES_A_FLAG) * self._rates.always_one_eye
+        by_chance = (searches * self._rates.refuted_a_search).astype(np.int64)
+        in_all = FLAGS_A_BATCH + 4 * self._match.max_candidates + by_chance
         exceptions = [
             (number, spent.serial_id, self._flags_left(spent, usual[number]))
             for client, number in numbers.items()
@@ -127,20 +113,20 @@ class Tab:
         """
         most, spent = self._match.stray_flags, self._now(client, serial_id, refuted_at)
         spent = replace(spent, strays=spent.strays + flags, watched=spent.watched or spent.strays + flags >= most)
-        if not self._one_eye_flags(serial_id):
+        if not self._rates.one_eye_flags(serial_id):
             spent = replace(spent, lasting=spent.lasting + flags * (UNJUDGED_LASTS if refuted_at is None else 1))
         if refuted_at is not None:
             run_from = spent.run_from if spent.run else refuted_at
             spent = replace(spent, run=spent.run + flags, run_from=run_from)
             is_dense = spent.run >= most and refuted_at - run_from < SEARCHES_A_NEAR_MISS * most
-            if is_dense and own and not self._one_eye_flags(serial_id):
+            if is_dense and own and not self._rates.one_eye_flags(serial_id):
                 self._pause(client, "near_misses", 1 / self._match.answers_a_day, serial_id)
         self._changed[client, serial_id] = spent
         self._strained.add(client)
 
     def lose_flags(self, client: str, serial_id: int, flags: int) -> None:
         """For flags of a broken batch, which no audit can reach. One batch cannot use up the lasting allowance."""
-        if not self._one_eye_flags(serial_id):
+        if not self._rates.one_eye_flags(serial_id):
             spent = self._now(client, serial_id)
             lost = spent.lost + min(flags, self._match.stray_flags)
             self._changed[client, serial_id] = replace(spent, lost=lost, lasting=max(spent.lasting, lost))
@@ -149,28 +135,28 @@ class Tab:
         """For a batch that was broken off while an audit may have been due. It ends the sampling: all are audited."""
         spent = self._now(client, serial_id)
         spent = self._changed[client, serial_id] = replace(spent, dodges=spent.dodges + 1)
-        if spent.dodges > self._most_dodges:
+        if spent.dodges > self._rates.most_dodges:
             self._pause(client, "dodged_audits", LASTING_DAYS, serial_id)
 
     def count_glimpses(self, client: str, glimpses: float) -> None:
         """For a batch that was broken off among the ORs of groups. Nobody can say which person those were about."""
         totals = self._of(client)
         totals.glimpses += glimpses
-        if (over := totals.glimpses - self._most_glimpses) > 0:
-            self._pause(client, "broken_batches", (over + 1) * LASTING_DAYS / self._most_glimpses)
+        if (over := totals.glimpses - self._rates.most_glimpses) > 0:
+            self._pause(client, "broken_batches", (over + 1) * LASTING_DAYS / self._rates.most_glimpses)
 
     def count_drops(self, client: str, drops: int) -> None:
         """For queries with too many candidates, and stopped screens. Both leave flagged groups unopened."""
-        if drops and not self._always_one_eye:
+        if drops and not self._rates.always_one_eye:
             self.count_glimpses(client, drops / DROPS_A_GLIMPSE)
 
     def count_searches(self, client: str, searches: float, refuted: float) -> None:
         """Advances the client's clock, and holds the searches' refuted flags against those that chance explains."""
         totals = self._of(client)
         totals.searches += searches
-        totals.refuted = max(0.0, totals.refuted + refuted - searches * self._refuted_a_search())
+        totals.refuted = max(0.0, totals.refuted + refuted - searches * self._rates.refuted_a_search)
         totals.breaks = max(0.0, totals.breaks - searches / self._match.searches_a_stray_flag)
-        if totals.refuted > self._most_refuted:
+        if totals.refuted > self._rates.most_refuted:
             self._pause(client, "refuted_flags", 1)
 
     def count_breaks(self, client: str, breaks: int) -> None:
@@ -206,7 +192,7 @@ class Tab:
         return spent
 
     def _flags_left(self, spent: Spending, usual: int) -> int:
-        lasting = math.floor(self._most_lasting - spent.lasting)
+        lasting = math.floor(self._rates.most_lasting - spent.lasting)
         if spent.watched or lasting < 1:
             return CLOSED
         left = max(0, int(usual - spent.strays))
@@ -218,9 +204,9 @@ class Tab:
             days = (self._time - stored.time) / DAY_S
             self._totals[client] = _Totals(
                 stored.searches,
-                max(0.0, stored.refuted - days * self._most_refuted),
+                max(0.0, stored.refuted - days * self._rates.most_refuted),
                 max(0.0, stored.breaks - days * self._match.answers_a_day),
-                max(0.0, stored.glimpses - days * self._most_glimpses / LASTING_DAYS),
+                max(0.0, stored.glimpses - days * self._rates.most_glimpses / LASTING_DAYS),
             )
         return self._totals[client]
 
@@ -230,33 +216,14 @@ class Tab:
         clock = self.clock(client) if clock is None else clock
         if not spent:
             return Spending(serial_key(serial_id) + client.encode(), 0, searches=clock, time=self._time)
-        days, searches = (self._time - spent.time) / DAY_S, max(0, clock - spent.searches)
-        by_time = days * self._match.answers_a_day
-        a_flag = ONE_EYE_SEARCHES_A_FLAG if self._one_eye_flags(serial_id) else self._match.searches_a_stray_flag
-        strays = max(0.0, spent.strays - by_time - searches / a_flag)
-        share = days / LASTING_DAYS
-        lost = max(0.0, spent.lost - share * self._most_lasting)
-        lasting = max(lost, spent.lasting - share * self._most_lasting - searches * self._lasting_a_search)
-        answers, clock = max(0.0, spent.answers - by_time), max(clock, spent.searches)
-        spent = replace(
-            spent,
-            answers=answers,
-            strays=strays,
-            lasting=lasting,
-            lost=lost,
-            lasting_answers=max(0.0, spent.lasting_answers - share * self._match.unaudited_answers),
-            dodges=max(0.0, spent.dodges - share),
-            searches=clock,
-            time=self._time,
-        )
-        return spent if strays else replace(spent, watched=False, run=0)
+        return self._rates.refilled(spent, self._time, clock)
 
     def _with_strays(self, client: str) -> list[Spending]:
         """Those with fewer flags left than usual, by serial id. It includes what this batch has been charged so far."""
         stored = self._index.spending.with_strays(client)
         people = sorted({*stored, *(serial_id for name, serial_id in self._changed if name == client)})
         latest = [self._now(client, serial_id) for serial_id in people]
-        spare = self._most_lasting - self._match.stray_flags
+        spare = self._rates.most_lasting - self._match.stray_flags
         strained = [spent for spent in latest if spent.strays or spent.lasting > spare]
         self._index.spending.forget_strays(client, set(people).difference(spent.serial_id for spent in strained))
         if strained:
@@ -266,16 +233,6 @@ class Tab:
     def _overdraft(self, spent: Spending) -> float:
         """How far the next answer would go beyond the allowance. Refuted flags are answers too, until they refill."""
         return spent.answers + min(spent.run, spent.strays) + 1 - self._match.answers_a_person
-
-    def _one_eye_flags(self, serial_id: int) -> bool:
-        lookback = self._match.lookback
-        return self._always_one_eye or (lookback > 0 and serial_id > self._head.db_len - lookback)
-
-    def _refuted_a_search(self) -> float:
-        """The most that an honest search has on average. One may be the near miss of a genuine capture."""
-        people = len(self._index)
-        by_one_eye = people if self._always_one_eye else min(people, self._match.lookback)
-        return 1 + people * self._match.refuted_flags_a_million / 1e6 + by_one_eye * ONE_EYE_FLAGS_A_PAIR
 
     def _pause(self, client: str, cause: PauseCause, days: float, serial_id: int | None = None) -> None:
         until, before = self._time + math.ceil(days * DAY_S), self.pauses.get(client)

@@ -31,7 +31,8 @@ FACTS = (Finding, Outcome, Tombstone, TrailRecord)
 
 @pytest.fixture
 def cluster(tmp_path):
-    with collect(ThreadCluster(tmp_path / "cluster"), min_pairs=1) as running:
+    match = {"answers_a_person": 10**6}  # or the liar would have the client paused, by lying in three audits
+    with collect(ThreadCluster(tmp_path / "cluster", match=match), min_pairs=1) as running:
         yield running
 
 

@@ -182,9 +182,7 @@ def test_an_audit_opens_only_a_zero_and_its_bit(audit):
     views = record(body_of(audit, [(entry, entry, 0, False)], 200, NEW_CLUSTER_MATCH))
     check, bit = zip(*(view.openings for view in views), strict=True)
     assert (sum(check).tolist(), np.bitwise_xor.reduce(bit).tolist()) == ([0], [1])
-    assert all(
-        is_uniform(message.view(np.uint32)) for view in views for message in view.masked if message.nbytes > 1024
-    )
+    assert all(is_uniform(message) for view in views for message in view.masked if message.nbytes > 1024)
 
 
 @pytest.mark.parametrize("party", range(3))

@@ -79,6 +79,7 @@ def is_uniform(message):
     if message.dtype == np.uint16:
         classes, zeros = message.astype(int) * 16 // PRIME[WIDTH], 5 + 3 * message.size / PRIME[WIDTH]
     else:
+        message = message.view(np.uint32) if message.dtype == np.uint64 else message
         classes, zeros = message[..., None] >> np.arange(0, 32, 4) & 15, 1
     observed, expected = np.bincount(classes.ravel(), minlength=16), classes.size / 16
     return ((observed - expected) ** 2 / expected).sum() < _CHI_SQUARE_LIMIT and (message == 0).sum() < zeros

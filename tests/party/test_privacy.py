@@ -35,17 +35,21 @@ def test_no_party_receives_the_component_that_it_lacks_nor_anything_that_tests_a
     monkeypatch.setattr(MemoryLink, "exchange", record)
     enroll(cluster, range(3))
     cluster.run(Ask("replace", person(5), 1), Ask("verify", person(1, 1), 2))
-    before = components(cluster)
+    held = [components(cluster)]
+
+    def await_refresh():
+        cluster.wait(lambda: all(now.isdisjoint(then) for now, then in zip(components(cluster), held[-1], strict=True)))
+        held.append(components(cluster))
+
     damage.flip_entry(cluster, 1, 2, "own", random.Random(0))
     cluster.command("refresh")
-    cluster.wait(lambda: not any(cluster.monitor(party).head.refresh_left for party in PARTIES))
+    await_refresh()
     for party in PARTIES:
         cluster.restore(party)
         recover(cluster, party)
         assert found(cluster, [5, 1, 2]) == [1, 2, 3]
-    after = components(cluster)
+        assert sum(piece in received[party] for piece in held[-1][party]) >= 6  # its own, and their salts, did come
+        await_refresh()  # one follows each recovery
 
     for party in PARTIES:
-        lacking = before[(party + 1) % 3] | after[(party + 1) % 3]
-        assert not any(piece in received[party] for piece in lacking)
-        assert sum(piece in received[party] for piece in after[party]) >= 6  # its own, and their salts, did come
+        assert not any(piece in received[party] for pieces in held for piece in pieces[(party + 1) % 3])

@@ -12,7 +12,8 @@ from benches.results import DEFAULT_PATH, Results, Table, describe_machine, mark
 
 # In an order in which each can often use the cluster of the one before.
 NAMES = [
-    *("screen", "steps", "cores", "one_request", "conversion", "one_device", "streaming", "latency", "throughput"),
+    *("screen", "steps", "cores", "one_request", "conversion", "one_device", "streaming", "transports"),
+    *("latency", "throughput"),
     *("maintenance", "checkpoints", "growth", "bulk", "input_size", "candidates", "link", "shards", "plan"),
     *("migration", "host_time", "retention", "flags", "rescreen", "spread", "offset_attack", "collection", "reading"),
     "audits",

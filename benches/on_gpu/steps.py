@@ -78,6 +78,9 @@ def all_steps(results: Path, rehearsal: bool) -> list[Step]:
         benchmark("one_device", 360, "the rate from request to stored result"),
         benchmark("streaming", 180, "a database that is streamed from the host"),
         benchmark("conversion", 60, "how fast stored people become spectra"),
+        benchmark("transports", 150, "three server processes, over TLS and over NCCL")._replace(
+            not_rehearsed_because="NCCL needs a real card"
+        ),
         tests("shards", 150, "two shards a party over NCCL, through a kill", "tests/gallery/test_answers.py"),
         tests(
             "bench", 90, "the command `iris-mpc bench`", "tests/tools/test_bench.py", "tests/tools/test_yardsticks.py"

@@ -69,6 +69,12 @@ class Reader:
         except httpx.TransportError:
             return None
 
+    def has_met_again(self, who):
+        """A party counts a meeting a moment before it is ready."""
+        return (
+            "iris_mpc_epochs_total 1.0" not in self.watch(who, "/metrics") and self.watch(who, "/readyz") == "ready\n"
+        )
+
     def carry(self, who):
         for card in (self.root / "client").glob("*.client-card.toml"):
             for operator in OPERATORS:
@@ -111,7 +117,7 @@ def test_three_operators_and_a_client_get_through_the_guides(tmp_path):
         for prompt, command in commands:
             for who in OPERATORS if prompt == "each" else [prompt]:
                 reader.type(who, command)
-        eventually(lambda: "iris_mpc_epochs_total 1.0" not in reader.watch("north", "/metrics"))  # the old key's links
+        eventually(lambda: all(map(reader.has_met_again, OPERATORS)))  # the links of the old key have ended
 
         with Client.from_config(tmp_path / "client" / "clinic.toml") as client:
             assert client.status().ready

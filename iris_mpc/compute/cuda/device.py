@@ -79,6 +79,12 @@ class Device:
     def synchronize(self) -> None:
         self.use().cuda.get_current_stream().synchronize()
 
+    def new_stream(self) -> Any:
+        """A stream that has its totals for tags already, since an allocation during a screen stalls every lane."""
+        with self.use().cuda.Stream(non_blocking=True) as stream:
+            self.kernels.tag_totals()
+        return stream
+
     def allocate(self, size: int) -> Any:
         """Memory outside CuPy's pools, which goes back to the card as soon as it is dropped. Raises MemoryError."""
         cuda = self.use().cuda

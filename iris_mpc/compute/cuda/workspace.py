@@ -24,9 +24,8 @@ class Workspace:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        cuda = device.use().cuda
-        self._streams = [cuda.Stream(non_blocking=True) for _ in range(GPU_LANES + 1)]  # one more for the batch loop
-        self._background_stream = cuda.Stream(non_blocking=True)
+        self._streams = [device.new_stream() for _ in range(GPU_LANES + 1)]  # one more for the batch loop
+        self._background_stream = device.new_stream()
         self._busy: set[int] = set()  # indices of streams
         self._choosing, self._this_thread = threading.Lock(), threading.local()
         self._lane_bytes = device.chunk_pairs * _LANE_BYTES_PER_PAIR
@@ -49,7 +48,7 @@ class Workspace:
             if index in self._busy:
                 index = min(set(range(len(self._streams) + 1)) - self._busy)
             if index == len(self._streams):
-                self._streams.append(self.device.use().cuda.Stream(non_blocking=True))
+                self._streams.append(self.device.new_stream())
             self._busy.add(index)
         try:
             with self._on(self._streams[index]):

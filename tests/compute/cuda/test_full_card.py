@@ -98,6 +98,15 @@ def test_a_screen_beside_a_checkpoint_leaves_the_pools_as_they_were(card):
     assert memory(card, backend) == before
 
 
+def test_a_stream_that_no_lane_has_had_yet_screens_without_allocating(card):
+    backend = CudaBackend(0)
+    party = Alone(backend, 16, most_people(backend))
+    party.screen(party.session(sealed=True), lanes=1)
+    with card.counting() as counts, backend.lane(), backend.lane():  # these take the streams that were used
+        party.screen(party.session(sealed=True), lanes=1)
+    assert counts.allocations == 0
+
+
 def test_fifty_lost_peers_leave_the_pools_as_they_were(card, monkeypatch):
     backend, exchange = CudaBackend(0), alone._NoPeers.exchange
     party = Alone(backend, 16, most_people(backend))

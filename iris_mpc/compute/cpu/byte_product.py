@@ -19,27 +19,28 @@ from typing import Any
 
 from iris_mpc.compute.backend import TILE
 from iris_mpc.compute.cpu.jit import INT, kernel
-from iris_mpc.compute.cpu.matrix import BYTES_AT, QUADS, ROW_WORDS, SECOND_AT, START_AT
+from iris_mpc.compute.cpu.matrix import BYTES_AT, QUADS, ROW_WORDS, RUN_WORDS, RUNS, SECOND_AT, START_AT
 from iris_mpc.compute.cpu.vectors import I32, LANES, LINE_BYTES, VNNI, WORDS, Value, Vectors, inlined
 
 _SUMS = 16 if LANES == 16 else 8  # half of the registers hold sums
 _MOST_ROWS = _SUMS // 2
-_AHEAD_BYTES = 6 * QUADS * TILE  # along each half of a tile: prefetching runs one and a half tiles ahead
+_AHEAD_BYTES = 6 * RUN_WORDS * TILE  # along each run: prefetching is one and a half tiles ahead
 
 
 class _Prefetcher:
-    """Asks for lines further along a tile's two halves, by turns. Memory is fastest if it is asked at an even pace."""
+    """Asks for lines further along a table's runs, by turns. Memory is fastest if it is asked at an even pace."""
 
-    def __init__(self, v: Vectors, halves: Sequence[Value], skipped_bytes: int = 0) -> None:
+    def __init__(self, v: Vectors, halves: Sequence[Value], skipped_lines: int = 0) -> None:
         self._v = v
-        self._next = [v.variable(v.past(half, _AHEAD_BYTES + skipped_bytes, 1)) for half in halves]
+        ahead_bytes = _AHEAD_BYTES + skipped_lines // RUNS * LINE_BYTES
+        self._next = [v.variable(v.past(half, ahead_bytes, 1)) for half in halves[:RUNS]]
 
     def line(self) -> None:
         v = self._v
-        now, later = map(v.b.load, self._next)
+        now, *later = map(v.b.load, self._next)
         v.prefetch(now)
-        v.b.store(later, self._next[0])
-        v.b.store(v.past(now, LINE_BYTES, 1), self._next[1])
+        for address, place in zip([*later, v.past(now, LINE_BYTES, 1)], self._next, strict=True):
+            v.b.store(address, place)
 
 
 @inlined
@@ -64,7 +65,7 @@ def _block_of(count: int) -> Callable[..., None]:
     ) -> None:
         b, rows = v.b, [v.past(matrix, i * ROW_WORDS) for i in range(count)]
         minus_unit = v.splat(b.mul(b.trunc(prime, I32), I32(-16)))
-        prefetcher = _Prefetcher(v, (first, second), QUADS // 2 * LINE_BYTES)  # where `_take_high_bits` ends
+        prefetcher = _Prefetcher(v, (first, second), QUADS)  # where `_take_high_bits` ends
 
         def accumulate(add: Any, sums: Sequence[Value], source: Value, weights_at: int, quad: Value) -> None:
             """Adds the products of a word of each row and `span` registers of words from the source."""

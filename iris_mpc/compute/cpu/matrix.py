@@ -1,8 +1,7 @@
 """The operands of the screen's products: a matrix of residues, and a tile of them for each of TILE slots.
 
 A *word* is two int16 residues that are neighbours in a sum. A row of the matrix and a tile each have two halves, and
-a *quad* is the same word of both. Half a tile is words [quads, TILE]. The two may lie far apart, since a core reads
-two streams from memory faster than one.
+a *quad* is the same word of both. Half a tile is words [quads, TILE]. The two may lie far apart.
 
 The residues are centred: a matrix's are at most p / 2 in size, and a tile's at most p / 2 + 384.
 """
@@ -15,6 +14,11 @@ from iris_mpc.compute.cpu.jit import Array
 from iris_mpc.compute.cpu.vectors import VNNI
 
 QUADS = SPECTRUM_ROWS // 4  # the most that a row or a tile may have
+
+# A table keeps the halves of its tiles in so many runs, which the screen reads side by side. The AVX2 cores that were
+# measured read two runs from memory faster than one, and those with VNNI read one faster than two.
+RUNS = 1 if VNNI else 2
+RUN_WORDS = 2 * QUADS // RUNS  # of a slot, at one frequency
 
 # A row is words: its two halves, and then for byte_product.py the bytes h and the value at which their sums start.
 SECOND_AT, BYTES_AT, START_AT, ROW_WORDS = QUADS, 2 * QUADS, 3 * QUADS, 3 * QUADS + 1

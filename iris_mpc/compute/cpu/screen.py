@@ -141,7 +141,7 @@ def _multiply_and_fold(transform: _Transform, matrices: Array, tile: Array, work
             if families[2 * word + member // MEMBERS, member % MEMBERS] == ABSENT:
                 products[member] = 0
                 continue
-            first, second = tile[0, position].ctypes.data, tile[1, position].ctypes.data
+            first, second = tile[0, position].ctypes.data, tile[-1, position, -QUADS].ctypes.data
             matrix, out = matrices[position].ctypes.data, products[member].ctypes.data
             multiply(p, matrix, queries, first, second, QUADS, work.highs.ctypes.data, out)
             position += 1

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from iris_mpc.compute.backend import PRIME, SPECTRUM_ROWS, TILE, Table
 from iris_mpc.compute.cpu import folding
 from iris_mpc.compute.cpu.jit import INT, Array, kernel, reads, writes
-from iris_mpc.compute.cpu.matrix import QUADS
+from iris_mpc.compute.cpu.matrix import RUN_WORDS, RUNS
 from iris_mpc.compute.cpu.memory import untouched
 
 BLOCK_TILES = 32
 
 
 class CpuTable(Table):
-    """A block is words [block_tiles, eyes, 2 halves, width, QUADS, TILE]; a word is two centred residues.
+    """A block is words [block_tiles, eyes, RUNS, width, RUN_WORDS, TILE]; a word is two centred residues.
 
     The frequencies are in the order in which the screen reads them.
     """
@@ -32,7 +32,7 @@ class CpuTable(Table):
 
     def reserve(self, slots: int) -> None:
         while len(self._blocks) * self._block_tiles * TILE < slots:
-            self._blocks.append(untouched((self._block_tiles, self.eyes, 2, self.width, QUADS, TILE)))
+            self._blocks.append(untouched((self._block_tiles, self.eyes, RUNS, self.width, RUN_WORDS, TILE)))
         self._reserved = max(self._reserved, slots)
 
     def write(self, slots: NDArray[np.int64], spectra: Array) -> None:
@@ -129,10 +129,10 @@ def _scatter(
                         halves[i, row] = source[row] - modulus if source[row] > top else source[row]
                 for i in range(count):
                     tile, lane = divmod(places[start + i], TILE)
-                    for half in range(2):
-                        target = block[tile, eye, half, position]
-                        for quad in range(QUADS):
-                            target[quad, lane] = words[i, half * QUADS + quad]
+                    for run in range(RUNS):
+                        target = block[tile, eye, run, position]
+                        for word in range(RUN_WORDS):
+                            target[word, lane] = words[i, run * RUN_WORDS + word]
 
 
 @kernel(
@@ -155,10 +155,10 @@ def _gather(
             for position, f in enumerate(order):
                 for i in range(count):
                     tile, lane = divmod(places[start + i], TILE)
-                    for half in range(2):
-                        source = block[tile, eye, half, position]
-                        for quad in range(QUADS):
-                            words[i, half * QUADS + quad] = source[quad, lane]
+                    for run in range(RUNS):
+                        source = block[tile, eye, run, position]
+                        for word in range(RUN_WORDS):
+                            words[i, run * RUN_WORDS + word] = source[word, lane]
                 for i in range(count):
                     target = spectra[rows[start + i], eye, f]
                     for row in range(SPECTRUM_ROWS):
